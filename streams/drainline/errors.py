@@ -1,0 +1,28 @@
+"""The exceptions that Drainline raises. Each message names the cause and the remedy."""
+
+
+class DrainlineError(Exception):
+    """The base of every error that a user can act on."""
+
+
+class InvalidInput(DrainlineError, ValueError):
+    """A name, option or value cannot be used. Nothing was sent or changed."""
+
+
+class ClusterError(DrainlineError):
+    """Kafka could not be reached, or refused a request."""
+
+
+class UnknownPool(DrainlineError):
+    """No pool of this name was initialised on the cluster."""
+
+    def __init__(self, pool: str) -> None:
+        self.pool = pool
+        super().__init__(
+            f"There is no pool {pool!r} on this cluster. Check the name and the bootstrap "
+            f"address, or create it with `drainline init {pool}`."
+        )
+
+
+class UnreadableLog(DrainlineError):
+    """A topic that only Drainline writes holds something that this version cannot use."""
