@@ -1,0 +1,25 @@
+"""Fixtures for the whole suite. Other shared code lives in `tests/support/`."""
+
+import os
+import uuid
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def bootstrap():
+    """The address of a real Kafka: DRAINLINE_TEST_BOOTSTRAP, or one started for this run."""
+    if address := os.environ.get("DRAINLINE_TEST_BOOTSTRAP", "").strip():
+        yield address
+        return
+
+    from drainline.testing.cluster import kafka_cluster
+
+    with kafka_cluster() as address:
+        yield address
+
+
+@pytest.fixture
+def pool_name():
+    """A name that no other test or run has used on the cluster."""
+    return f"test-{uuid.uuid4().hex[:12]}"
