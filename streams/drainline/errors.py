@@ -1,5 +1,10 @@
 """The exceptions that Drainline raises. Each message names the cause and the remedy."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from drainline.protocol.events import Completion
+
 
 class DrainlineError(Exception):
     """The base of every error that a user can act on."""
@@ -26,3 +31,14 @@ class UnknownPool(DrainlineError):
 
 class UnreadableLog(DrainlineError):
     """A topic that only Drainline writes holds something that this version cannot use."""
+
+
+class TurnFailed(DrainlineError):
+    """A turn ended with an outcome other than `completed`."""
+
+    def __init__(self, completion: "Completion") -> None:
+        self.completion = completion
+        super().__init__(
+            f"Turn {completion.turn_id!r} of session {completion.session!r} ended as "
+            f"{completion.outcome}" + (f": {completion.error}" if completion.error else ".")
+        )

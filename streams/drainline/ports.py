@@ -1,0 +1,176 @@
+"""How the runtime, the client and the operators' tools reach the world.
+
+`drainline.kafka` implements the log on Kafka and `drainline.testing` in memory. Every method is
+called on one event loop and must not block it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from drainline.errors import ClusterError
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Record(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    timestamp: int
+    headers: Headers = ()
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    partition: int
+    key: bytes | None
+    value: bytes | None
+    timestamp: int = 0
+    """Epoch ms, or 0 for the producer's clock."""
+    headers: Headers = ()
+
+
+class Fetch(NamedTuple):
+    """Committed records in order. Every other offset below `end` is a marker or was aborted."""
+
+    records: Sequence[Record]
+    end: int
+
+
+class Extent(NamedTuple):
+    start: int
+    """The lowest offset that the partition still holds."""
+    stable: int
+    """How far committed records can be read now. An open transaction keeps it below `end`."""
+    end: int
+
+
+class TopicInfo(NamedTuple):
+    partitions: int
+    max_record: int | None
+    """The topic's `max.message.bytes`, if this principal may see it."""
+
+
+class OutOfRange(ClusterError):
+    """A feed's next offset is not in the partition. The feed is finished."""
+
+    def __init__(self, topic: str, partition: int, offset: int, extent: Extent) -> None:
+        self.offset, self.extent = offset, extent
+        cause = "records were deleted" if offset < extent.start else "it was recreated or truncated"
+        super().__init__(
+            f"Partition {partition} of {topic} holds offsets {extent.start} up to {extent.end}, "
+            f"but offset {offset} is needed: {cause}. Restore the topic, or move to a new pool."
+        )
+
+
+class WriterEnded(ClusterError):
+    """A commit failed or may have been retried. Only the journal says whether it took effect."""
+
+    def __init__(self, reason: str, *, fenced: bool = False) -> None:
+        super().__init__(reason)
+        self.fenced = fenced
+        """The broker refused the writer's epoch."""
+
+
+class Unavailable(ClusterError):
+    """The cluster did not answer in time. Unlike other cluster errors, a retry may succeed."""
+
+
+class Feed(Protocol):
+    """One partition, read committed and in order. A feed that nobody pulls stops fetching."""
+
+    async def next(self) -> Fetch:
+        """Wait for progress, through any outage. Cancelling this loses nothing.
+
+        Raises `OutOfRange`, or `ClusterError` for what waiting cannot heal.
+        """
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    """A connection that carries feeds, at most one at a time for each partition."""
+
+    def follow(self, topic: str, partition: int, offset: int) -> Feed: ...
+    async def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """One transactional producer. It commits one transaction at a time, and never aborts."""
+
+    async def commit(self, records: Sequence[Outgoing]) -> list[int]:
+        """Commit all or nothing, and return each record's offset.
+
+        Raises `WriterEnded`, and so does every call after that.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    def assigned(self, partitions: Sequence[int]) -> None: ...
+    async def revoked(self, partitions: Sequence[int]) -> None:
+        """The group took these away, or they were lost. The rebalance waits, briefly, for this."""
+
+    def failed(self, error: ClusterError) -> None:
+        """Membership has ended for a reason that waiting cannot heal."""
+
+
+class Membership(Protocol):
+    """A place in the consumer group, which only hints who should own what."""
+
+    async def confirm(self, positions: Mapping[int, int]) -> bool:
+        """Commit these group offsets. True means the coordinator still counts this member in."""
+
+    async def leave(self) -> None:
+        """Revoke every partition through the listener, then leave the group."""
+
+
+class Log(Protocol):
+    """A Kafka cluster. Calls raise `Unavailable` after about ten seconds without an answer."""
+
+    async def topic(self, name: str) -> TopicInfo | None:
+        """None if there is no such topic. Never creates it."""
+
+    async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]: ...
+    async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
+        """The first offset whose timestamp is at least this, if there is one."""
+
+    async def append(self, record: Outgoing) -> int:
+        """Write outside any transaction, and return the offset. Calls land in the order made."""
+
+    def reader(self) -> Reader: ...
+    async def writer(self, writer_id: str, topics: Sequence[str], max_record: int) -> Writer:
+        """Initialise a transactional id that was never used, to write these topics."""
+
+    async def fence(self, writer_id: str) -> None:
+        """Return once that writer's open transaction has ended and it can begin no other."""
+
+    def join(self, group: str, topic: str, timeout: float, listener: Listener) -> Membership:
+        """Join a group that drops a member after `timeout` seconds of silence."""
+
+    async def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """A worker's disposable copy of the fold."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """In key order."""
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """Apply all or nothing. None deletes."""
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock(Protocol):
+    """The time that users' durations run on, which tests can move."""
+
+    def now(self) -> int:
+        """Epoch ms."""
+
+    def call_later(self, ms: int, callback: Callable[[], object]) -> Timer: ...

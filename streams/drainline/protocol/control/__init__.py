@@ -1,0 +1,1 @@
+"""The control topic: its commands, and their fold into settings, workers and the policy."""

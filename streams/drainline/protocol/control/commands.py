@@ -1,0 +1,71 @@
+"""The records of the control topic. schemas/control.avsc defines and documents their fields."""
+
+from dataclasses import dataclass
+
+from drainline.errors import InvalidInput
+
+
+@dataclass
+class Command:
+    action: str
+    by: str | None = None
+    reason: str | None = None
+    if_control_version: int | None = None
+    worker: str | None = None
+    partition: int | None = None
+    partitions: list[int] | None = None
+    session: str | None = None
+    all: bool | None = None
+    stage: str | None = None
+    stages: list[str] | str | None = None
+    reject: bool | None = None
+    deadline: float | str | None = None
+    on_deadline: str | None = None
+    ignore_budget: bool | None = None
+    drain: str | None = None
+    through: int | None = None
+    min_workers: int | None = None
+    pool_id: str | None = None
+    partition_count: int | None = None
+    format: str | None = None
+    process: str | None = None
+    writer: str | None = None
+    version: str | None = None
+    evidence: list[int] | None = None
+
+    def given(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+_COMMON = {"action", "by", "reason", "if_control_version"}
+_SCOPE = {"worker", "partition", "partitions", "session", "all"}
+
+# For each action: the fields that it needs, and those that it may have.
+_FIELDS: dict[str, tuple[set[str], set[str]]] = {
+    "init": ({"pool_id", "partition_count", "format"}, {"min_workers"}),
+    "config": ({"min_workers"}, set()),
+    "hello": ({"worker", "process", "writer", "version"}, set()),
+    "goodbye": ({"process", "writer"}, set()),
+    "cordon": (set(), _SCOPE | {"stage", "reject", "ignore_budget"}),
+    "uncordon": (set(), _SCOPE | {"drain"}),
+    "drain": (set(), _SCOPE | {"stages", "reject", "deadline", "on_deadline", "ignore_budget"}),
+    "fence": ({"worker"}, set()),
+    "accept-loss": ({"partition", "through"}, set()),
+    "widen": ({"drain", "stage"}, set()),
+    "deadline": ({"drain"}, set()),
+    "drained": ({"drain", "evidence"}, set()),
+}
+
+
+def check_fields(command: Command) -> None:
+    if command.action not in _FIELDS:
+        raise InvalidInput(
+            f"There is no action {command.action!r:.60}. Use cordon, uncordon, drain, fence, "
+            "accept-loss or config."
+        )
+    needed, optional = _FIELDS[command.action]
+    given = command.given().keys()
+    if missing := needed - given:
+        raise InvalidInput(f"{command.action} needs {', '.join(sorted(missing))}. Add it.")
+    if extra := given - needed - optional - _COMMON:
+        raise InvalidInput(f"{command.action} takes no {', '.join(sorted(extra))}. Leave it out.")

@@ -1,0 +1,136 @@
+"""Apply control records in order. A refused command changes nothing but the list of refusals."""
+
+from collections.abc import Callable
+
+from drainline.errors import InvalidInput
+from drainline.protocol import limits
+from drainline.protocol.control import cordons
+from drainline.protocol.control.commands import Command, check_fields
+from drainline.protocol.control.cordons import Effect, Record
+from drainline.protocol.control.scopes import check_partition, processes_of
+from drainline.protocol.control.state import (
+    APPLIED,
+    INVALID,
+    STALE,
+    UNCHANGED,
+    ControlState,
+    Decision,
+    Process,
+    Refused,
+    Settings,
+)
+
+FORMATS = ("avro", "json")
+
+
+def apply(state: ControlState, offset: int, at: int, command: Command | InvalidInput) -> Decision:
+    """Apply the record at `offset`, given as its command or as the reason that it is unreadable."""
+    state.offset = offset + 1
+    try:
+        if isinstance(command, InvalidInput):
+            raise command
+        check_fields(command)
+        if command.if_control_version not in (None, state.version):
+            raise Refused(
+                STALE,
+                f"The control version is {state.version}, not {command.if_control_version}. "
+                "Look at `drainline status`, then decide again.",
+            )
+        effect = _ACTIONS[command.action](state, Record(offset, at, command))
+    except (InvalidInput, Refused) as error:
+        result = error.result if isinstance(error, Refused) else INVALID
+        readable = command if isinstance(command, Command) else None
+        state.refusals.append(Decision(offset, at, readable, result, str(error), state.version))
+        return state.refusals[-1]
+    if effect.changed and effect.new_version:
+        state.version += 1
+    result = APPLIED if effect.changed else UNCHANGED
+    return Decision(offset, at, command, result, effect.detail, state.version, effect.restriction)
+
+
+def _init(state: ControlState, record: Record) -> Effect:
+    command = record.command
+    if state.recorded is not None:
+        return Effect("The pool already has its settings.", changed=False)
+    count = command.partition_count or 0
+    if not 1 <= count <= limits.MAX_PARTITIONS:
+        raise InvalidInput(f"A pool has 1 to {limits.MAX_PARTITIONS} partitions, not {count}.")
+    if command.format not in FORMATS:
+        raise InvalidInput(f"There is no format {command.format!r:.60}. Use avro or json.")
+    pool_id = limits.check_name(command.pool_id or "", "pool id")
+    state.recorded = Settings(pool_id, count, command.format, _min_workers(command))
+    return Effect(f"The pool has {count} partitions and writes {command.format}.")
+
+
+def _config(state: ControlState, record: Record) -> Effect:
+    before, after = state.settings.min_workers, _min_workers(record.command)
+    state.settings.min_workers = after
+    return Effect(f"min_workers is {after}.", changed=before != after)
+
+
+def _min_workers(command: Command) -> int:
+    count = 1 if command.min_workers is None else command.min_workers
+    if count < 0:
+        raise InvalidInput(f"min_workers is {count}. Give zero or more.")
+    return count
+
+
+def _hello(state: ControlState, record: Record) -> Effect:
+    command = record.command
+    assert command.process is not None and command.writer is not None
+    worker = limits.check_name(command.worker or "", "worker")
+    version = limits.check_name(command.version or "", "version")
+    arrival = Process(worker, command.process, version, command.writer, record.at)
+    process = state.processes.setdefault(command.process, arrival)
+    process.writer = command.writer
+    return _presence(state, process, gone=False, detail=f"{worker} writes as {command.writer}.")
+
+
+def _goodbye(state: ControlState, record: Record) -> Effect:
+    process = state.processes.get(record.command.process or "")
+    # Whoever fenced an old writer cannot speak for a process that has since opened a new one.
+    if process is None or process.gone or process.writer != record.command.writer:
+        return Effect("That writer is not a present worker's.", changed=False)
+    return _presence(state, process, gone=True, detail=f"{process.worker} has left.")
+
+
+def _presence(state: ControlState, process: Process, gone: bool, detail: str) -> Effect:
+    """A process's drain leaves the policy with it and returns with it, under a new version."""
+    before = len(state.active())
+    process.gone = gone
+    return Effect(detail, new_version=len(state.active()) != before)
+
+
+def _fence(state: ControlState, record: Record) -> Effect:
+    processes = processes_of(state, record.command.worker or "")
+    changed = not all(process.fenced for process in processes)
+    for process in processes:
+        process.fenced = True
+    return Effect(f"{record.command.worker} may write no more.", changed)
+
+
+def _accept_loss(state: ControlState, record: Record) -> Effect:
+    command = record.command
+    assert command.partition is not None and command.through is not None
+    partition = check_partition(state, command.partition)
+    if command.through < 1:
+        raise InvalidInput(f"through is {command.through}. Give the end of a lost range.")
+    changed = state.accepted.get(partition) != command.through
+    state.accepted[partition] = command.through
+    return Effect(f"Accepted the loss below offset {command.through} on {partition}.", changed)
+
+
+_ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
+    "init": _init,
+    "config": _config,
+    "hello": _hello,
+    "goodbye": _goodbye,
+    "fence": _fence,
+    "accept-loss": _accept_loss,
+    "cordon": cordons.cordon,
+    "uncordon": cordons.uncordon,
+    "drain": cordons.drain,
+    "widen": cordons.widen,
+    "deadline": cordons.deadline,
+    "drained": cordons.drained,
+}

@@ -1,0 +1,50 @@
+"""From what a command names to the scope that it covers."""
+
+from drainline.errors import InvalidInput
+from drainline.protocol import limits
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.state import ControlState, Process
+from drainline.protocol.homes import home
+from drainline.protocol.policy import PARTITIONS, POOL, SESSION, WORKER, Scope
+
+
+def names_scope(command: Command) -> int:
+    """How many scopes the command names."""
+    partitions = command.partition is not None or bool(command.partitions)
+    return sum(
+        (command.worker is not None, partitions, command.session is not None, bool(command.all))
+    )
+
+
+def read_scope(state: ControlState, command: Command) -> Scope:
+    if names_scope(command) != 1:
+        raise InvalidInput("Name exactly one scope: a worker, partitions, a session, or all.")
+    count = state.settings.partitions
+    if command.worker is not None:
+        processes_of(state, command.worker)
+        return Scope(WORKER, command.worker)
+    if command.session is not None:
+        session = limits.check_id(command.session, "session id")
+        return Scope(SESSION, session, [home(session, count)])
+    if command.all:
+        return Scope(POOL)
+    named = {*(command.partitions or ()), command.partition}
+    partitions = sorted(check_partition(state, p) for p in named if p is not None)
+    return Scope(PARTITIONS, None, partitions)
+
+
+def check_partition(state: ControlState, partition: int) -> int:
+    count = state.settings.partitions
+    if not 0 <= partition < count:
+        raise InvalidInput(f"There is no partition {partition}. The pool has 0 to {count - 1}.")
+    return partition
+
+
+def processes_of(state: ControlState, worker: str) -> list[Process]:
+    """The present processes of this name or, if all have left, the last one."""
+    named = [process for process in state.processes.values() if process.worker == worker]
+    if not named:
+        present = sorted({process.worker for process in state.present()})
+        known = f"The workers are {', '.join(present)}." if present else "No worker is running."
+        raise InvalidInput(f"There is no worker {worker!r:.140}. {known}")
+    return [process for process in named if not process.gone] or named[-1:]

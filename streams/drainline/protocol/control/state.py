@@ -1,0 +1,99 @@
+"""What the control topic folds to."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from drainline.errors import InvalidInput
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.restrictions import Restriction
+from drainline.protocol.policy import AcceptedLoss, Policy
+
+APPLIED, UNCHANGED = "applied", "unchanged"
+INVALID, STALE, OVER_BUDGET = "invalid", "stale", "over-budget"
+
+
+@dataclass
+class Settings:
+    pool_id: str
+    """Minted at `init`, so that a recreated pool of the same name shares nothing with the old."""
+    partitions: int
+    format: str
+    min_workers: int = 1
+
+
+@dataclass
+class Process:
+    worker: str
+    process: str
+    version: str
+    writer: str
+    started_at: int
+    gone: bool = False
+    fenced: bool = False
+    """An operator fenced it. It must not write again, under any writer."""
+
+
+@dataclass
+class Decision:
+    """What the fold made of one record."""
+
+    offset: int
+    at: int
+    command: Command | None
+    """None if the record was unreadable."""
+    result: str
+    detail: str
+    control_version: int
+    restriction: str | None = None
+
+    @property
+    def refused(self) -> bool:
+        return self.result not in (APPLIED, UNCHANGED)
+
+
+class Refused(Exception):
+    def __init__(self, result: str, detail: str) -> None:
+        super().__init__(detail)
+        self.result = result
+
+
+@dataclass
+class ControlState:
+    offset: int = 0
+    """The next offset to read."""
+    version: int = 0
+    recorded: Settings | None = None
+    processes: dict[str, Process] = field(default_factory=dict)
+    restrictions: dict[str, Restriction] = field(default_factory=dict)
+    """Those in force. The drain of a departed process stays, in case the process comes back."""
+    accepted: dict[int, int] = field(default_factory=dict)
+    refusals: deque[Decision] = field(default_factory=lambda: deque(maxlen=20))
+
+    @property
+    def settings(self) -> Settings:
+        if self.recorded is None:
+            raise InvalidInput("The pool has no settings yet. Run `drainline init`.")
+        return self.recorded
+
+    def active(self) -> list[Restriction]:
+        """The restrictions that can still affect anything."""
+        return [
+            restriction
+            for restriction in self.restrictions.values()
+            if not restriction.scope.processes
+            or not all(self.processes[p].gone for p in restriction.scope.processes)
+        ]
+
+    def policy(self) -> Policy:
+        return Policy(
+            self.version,
+            [restriction.cordon() for restriction in self.active()],
+            [AcceptedLoss(*loss) for loss in self.accepted.items()],
+        )
+
+    def present(self) -> list[Process]:
+        return [process for process in self.processes.values() if not process.gone]
+
+    def serving(self) -> list[Process]:
+        policy = self.policy()
+        return [p for p in self.present() if not p.fenced and not policy.bars(p.worker, p.process)]

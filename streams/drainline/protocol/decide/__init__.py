@@ -1,0 +1,1 @@
+"""Decisions. Each reads the state and returns what to write; none changes anything."""

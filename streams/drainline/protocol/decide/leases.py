@@ -1,0 +1,25 @@
+"""How long other writers have been silent. A lease only decides who tries next."""
+
+from collections.abc import Iterable
+
+
+class Silence:
+    """Counts time only between the observer's own commits, so a stalled cluster fences nobody."""
+
+    def __init__(self, lease_ms: int) -> None:
+        self._lease_ms = lease_ms
+        self._silent: dict[str, int] = {}
+        self._last: int | None = None
+
+    def heard(self, writer: str) -> None:
+        self._silent.pop(writer, None)
+
+    def committed(self, now: int, watched: Iterable[str]) -> None:
+        gap = 0 if self._last is None else min(max(now - self._last, 0), self._lease_ms // 4)
+        self._last = now
+        self._silent = {w: self._silent[w] + gap if w in self._silent else 0 for w in watched}
+
+    def overdue(self) -> str | None:
+        """The writer that has been silent longest, if that is a whole lease."""
+        writer = max(self._silent, key=self._silent.__getitem__, default=None)
+        return writer if writer and self._silent[writer] >= self._lease_ms else None

@@ -1,0 +1,84 @@
+"""What "drained" means: judged from frontiers alone, never from silence or a timer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from drainline.protocol.control.restrictions import Restriction
+from drainline.protocol.frontier import Frontier
+from drainline.protocol.policy import WORKER
+
+
+@dataclass
+class Blocker:
+    partition: int
+    kind: str
+    """One of no-frontier, unacknowledged, stage, lost, owns, keeps and open."""
+    detail: str
+
+
+def in_scope(restriction: Restriction, partitions: int) -> list[int]:
+    return restriction.scope.partitions or list(range(partitions))
+
+
+def acknowledged(
+    restriction: Restriction, partitions: int, frontiers: Mapping[int, Frontier]
+) -> bool:
+    """Whether every partition in scope has acknowledged the present stage."""
+    return all(
+        p in frontiers and frontiers[p].policy_version >= restriction.stage_version
+        for p in in_scope(restriction, partitions)
+    )
+
+
+def blockers(
+    drain: Restriction,
+    partitions: int,
+    frontiers: Mapping[int, Frontier],
+    input_starts: Mapping[int, int],
+) -> list[Blocker]:
+    """All that stands between this drain and "drained".
+
+    `input_starts` has the lowest offset that each partition of the turns topic still holds. No
+    blockers means drained only if the drain is still in force at the control topic's end, read
+    after these frontiers.
+    """
+    return [
+        Blocker(p, kind, detail)
+        for p in in_scope(drain, partitions)
+        for kind, detail in _blockers(drain, frontiers.get(p), input_starts[p])
+    ]
+
+
+def _blockers(
+    drain: Restriction, frontier: Frontier | None, input_start: int
+) -> Iterator[tuple[str, str]]:
+    if frontier is None:
+        yield "no-frontier", "no frontier has been published; start `drainline ledger`"
+        return
+    if frontier.policy_version < (drain.closed_version or drain.stage_version):
+        who = "any worker: it has no owner" if frontier.owner is None else frontier.owner
+        yield "unacknowledged", f"no acknowledgment of stage {drain.stage} from {who}"
+    elif drain.closed_version is None:
+        yield "stage", f"intake is still open at stage {drain.stage}"
+    for start, end in frontier.lost:
+        remedy = f"`drainline accept-loss` with `--partition {frontier.partition}`"
+        yield "lost", f"input {start} to {end - 1} was deleted unread; see {remedy}"
+    # A claim acknowledges before its owner has read any input, so the loss may not be on record.
+    if frontier.position < input_start:
+        span = f"{frontier.position} to {input_start - 1}"
+        yield "lost", f"input {span} is deleted, and no owner has accounted for it yet"
+    if drain.scope.kind != WORKER:
+        if count := frontier.open_by_cordon.get(drain.id):
+            yield "open", f"{_some(count, 'admitted turn')} without a final outcome"
+        return
+    for holder in frontier.holders:
+        if drain.scope.covers_process(holder.worker, holder.process):
+            if holder.owns:
+                yield "owns", f"{holder.worker} still owns it"
+            else:
+                kept = f"{_some(holder.keeps, 'session')}, with {_some(holder.running, 'turn')}"
+                yield "keeps", f"{holder.worker} keeps {kept} running"
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

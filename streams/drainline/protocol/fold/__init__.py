@@ -1,0 +1,45 @@
+"""Apply journal entries. This is the only code that changes durable state.
+
+An entry whose writer had no right to it is void: it changes nothing, for every reader alike.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from drainline.protocol import entries as e
+from drainline.protocol.contents import Contents
+from drainline.protocol.fold import intake, ownership, turns
+from drainline.protocol.state import PartitionState
+
+_RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] = {
+    e.Claim: ownership.claim,
+    e.Release: ownership.release,
+    e.Return: ownership.give_back,
+    e.Beat: ownership.beat,
+    e.Fenced: ownership.fenced,
+    e.Inherit: ownership.inherit,
+    e.Acknowledge: intake.acknowledge,
+    e.Intake: intake.advance,
+    e.Lost: intake.lose,
+    e.Admit: intake.admit,
+    e.Unhold: intake.unhold,
+    e.Dismiss: intake.dismiss,
+    e.Start: turns.start,
+    e.Finish: turns.finish,
+}
+
+
+def apply(
+    state: PartitionState, writer: str, entry: e.Entry, contents: Contents | None = None
+) -> bool:
+    """Apply one entry, and return False if it is void. The ledger folds without `contents`."""
+    return _RULES[type(entry)](state, writer, entry, contents)
+
+
+def apply_batch(
+    state: PartitionState, offset: int, batch: e.Batch, contents: Contents | None = None
+) -> None:
+    """Apply the journal record at `offset`."""
+    for entry in batch.entries:
+        apply(state, batch.writer, entry, contents)
+    state.journal_offset = offset + 1

@@ -1,0 +1,139 @@
+"""The ledger's summary of a partition. schemas/frontier.avsc documents the fields."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from heapq import nsmallest
+
+from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState, Tally
+
+TURNS_LISTED = 200
+
+
+@dataclass
+class Holder:
+    worker: str
+    process: str
+    writer: str
+    version: str
+    epoch: int
+    owns: bool
+    keeps: int
+    open: int
+    running: int
+
+
+@dataclass
+class TurnSummary:
+    partition: int
+    offset: int
+    session: str
+    turn_id: str
+    status: str
+    attempt: int
+    admitted_at: int
+    started_at: int | None
+    worker: str | None
+    epoch: int | None
+    version: str | None
+
+
+@dataclass
+class Frontier:
+    partition: int
+    journal_offset: int
+    published_at: int
+    owner: str | None
+    epoch: int
+    position: int
+    frontier: int
+    open: int
+    held: int
+    gaps: list[list[int]]
+    lost: list[list[int]]
+    policy_version: int
+    open_by_cordon: dict[str, int]
+    holders: list[Holder]
+    tallies: list[Tally]
+    fenced: list[str]
+    turns: list[TurnSummary]
+
+
+def summarise(state: PartitionState, now: int) -> Frontier:
+    admitted = [turn for turn in state.turns.values() if turn.status != HELD]
+    lowest_open = next(iter(state.turns), state.position)
+    listed = nsmallest(TURNS_LISTED, state.turns.values(), key=_interest)
+    return Frontier(
+        partition=state.partition,
+        journal_offset=state.journal_offset,
+        published_at=now,
+        owner=None if state.owner is None else state.parties[state.owner].worker,
+        epoch=state.epoch,
+        position=state.position,
+        frontier=min(lowest_open, state.position, *(start for start, _ in state.lost)),
+        open=len(admitted),
+        held=len(state.turns) - len(admitted),
+        gaps=_ranges(offset for offset in state.turns if offset < state.highest_final),
+        lost=[list(lost) for lost in state.lost],
+        policy_version=state.policy.version,
+        open_by_cordon={
+            cordon.id: sum(
+                cordon.scope.covers_session(state.partition, t.session) for t in admitted
+            )
+            for cordon in state.policy.cordons
+        },
+        holders=_holders(state, admitted),
+        tallies=[replace(tally) for tally in state.tallies],
+        fenced=list(state.fenced),
+        turns=[describe(state, turn) for turn in listed],
+    )
+
+
+def describe(state: PartitionState, turn: OpenTurn) -> TurnSummary:
+    party = state.parties.get(state.holder(turn.session) or "")
+    return TurnSummary(
+        state.partition,
+        turn.offset,
+        turn.session,
+        turn.turn_id,
+        turn.status,
+        turn.attempt,
+        turn.admitted_at,
+        turn.started_at,
+        *((party.worker, party.epoch, party.version) if party else (None, None, None)),
+    )
+
+
+def _interest(turn: OpenTurn) -> tuple[int, int]:
+    """What blocks a drain comes first."""
+    return {QUEUED: 1, HELD: 2}.get(turn.status, 0), turn.offset
+
+
+def _holders(state: PartitionState, admitted: list[OpenTurn]) -> list[Holder]:
+    keeps = Counter(state.keepers.values())
+    opened = Counter(state.holder(turn.session) for turn in admitted)
+    running = Counter(state.holder(turn.session) for turn in admitted if turn.status == RUNNING)
+    return [
+        Holder(
+            party.worker,
+            party.process,
+            writer,
+            party.version,
+            party.epoch,
+            writer == state.owner,
+            keeps[writer],
+            opened[writer],
+            running[writer],
+        )
+        for writer, party in state.parties.items()
+    ]
+
+
+def _ranges(offsets: Iterable[int]) -> list[list[int]]:
+    ranges: list[list[int]] = []
+    for offset in offsets:
+        if ranges and ranges[-1][1] == offset:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([offset, offset + 1])
+    return ranges

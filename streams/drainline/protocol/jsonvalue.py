@@ -1,0 +1,98 @@
+"""Strict JSON: what is stored comes back equal, or is refused."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping, MutableSequence
+from typing import Any, NoReturn
+
+from drainline.errors import InvalidInput
+from drainline.protocol.limits import MAX_DEPTH
+
+
+class Raw(str):
+    """JSON text that was already checked. `dumps` returns it as it is."""
+
+    __slots__ = ()
+
+
+def dumps(value: object, what: str = "The value") -> Raw:
+    """Encode a JSON value. Pydantic models and dataclasses become objects."""
+    if isinstance(value, Raw):
+        return value
+    try:
+        text = _ENCODER.encode(value)
+        if not text.isascii() and _SURROGATE.search(text):
+            text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        if _may_be_deep(text) or _COERCED_KEY.search(text):
+            _check_shape(value, 0)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(
+            f"{what} is not JSON: {error}. Use dicts with text keys, lists, text, finite "
+            "numbers, booleans and None."
+        ) from None
+    except RecursionError:
+        raise InvalidInput(f"{what} is not JSON: {_TOO_DEEP}. Flatten it.") from None
+    return Raw(text)
+
+
+def loads(data: bytes | str, what: str = "The value") -> Any:
+    """Decode text from outside. A byte order mark is fine; NaN and deep nesting are not."""
+    try:
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        value = _DECODER.decode(text.removeprefix("\ufeff"))
+        if _may_be_deep(text):
+            _check_shape(value, -1)  # The envelope around a value is not the value's nesting.
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise InvalidInput(f"{what} is not valid JSON: {_TOO_DEEP}.") from None
+    return value
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, MutableSequence) and not isinstance(value, bytearray):
+        return list(value)
+    if not isinstance(value, type):
+        if hasattr(value, "model_dump"):
+            return value.model_dump(mode="json", by_alias=True)
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+def _may_be_deep(text: str) -> bool:
+    return len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH
+
+
+def _check_shape(value: object, depth: int) -> None:
+    if value is None or isinstance(value, str | int | float):
+        return
+    if depth >= MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not text")
+            _check_shape(item, depth + 1)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_shape(item, depth + 1)
+    else:
+        _check_shape(_plain(value), depth)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# The encoder silently turns these keys into text. Looking for them spares most values a walk.
+_COERCED_KEY = re.compile(r'[{,]"(?:-?\d[\d.e+-]*|true|false|null)":')
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+)
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)

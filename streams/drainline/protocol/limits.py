@@ -1,0 +1,78 @@
+"""The stated limits, and the checks on names."""
+
+import re
+
+from drainline.errors import InvalidInput
+
+MIB = 1 << 20
+
+MAX_RECORD = MIB
+"""The value of one record on the turns topic."""
+MAX_OUTPUT = MIB
+MAX_CHANGE = 4 * MIB
+"""What one turn changes in its state and history, together."""
+MAX_METADATA = 16 << 10
+MAX_ERROR = 4000
+"""Characters of an error message that a completion keeps."""
+MAX_ID = 256
+"""Bytes of a session id, a turn id or a label."""
+MAX_DEPTH = 128
+MAX_PARTITIONS = 1024
+
+MAX_WAITING_IN_SESSION = 10_000
+MAX_WAITING_IN_PARTITION = 25_000
+MAX_INDEX_BYTES = 4 * MIB
+"""The ids of one partition's open turns, which must fit in the ledger's value."""
+
+_POOL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+
+def check_pool_name(name: str) -> str:
+    # No dots: an ACL on the prefix `a.` must not cover the pool `a.b`.
+    if not isinstance(name, str) or not _POOL.fullmatch(name):
+        raise InvalidInput(
+            f"{name!r:.120} cannot name a pool. Use up to 100 letters, digits, dashes and "
+            "underscores, starting with a letter or digit."
+        )
+    return name
+
+
+def check_name(name: str, what: str) -> str:
+    """Check the name of a worker, a version or a class of traffic."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name!r:.140} cannot name a {what}. Use up to 128 letters, digits, dots, dashes "
+            "and underscores, starting with a letter or digit."
+        )
+    return name
+
+
+def check_id(value: object, what: str) -> str:
+    """Check a session id or a turn id, which may be any short text."""
+    if not isinstance(value, str):
+        raise InvalidInput(f"The {what} must be text, not {type(value).__name__}.")
+    if not value.strip():
+        raise InvalidInput(f"The {what} is empty. Give it at least one character.")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"The {what} is not valid Unicode. Remove its lone surrogate.") from None
+    if size > MAX_ID:
+        raise InvalidInput(f"The {what} has {size:,} bytes. Shorten it to {MAX_ID}.")
+    return value
+
+
+def check_size(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise InvalidInput(
+            f"{what} is too large: {size:,} bytes, and the limit is {limit:,}. "
+            "Store large data elsewhere and pass a reference."
+        )
+
+
+def clip(message: str) -> str:
+    """Make any text short and encodable enough for a record."""
+    if len(message) > MAX_ERROR:
+        message = message[: MAX_ERROR - 3] + "..."
+    return message.encode(errors="backslashreplace").decode()

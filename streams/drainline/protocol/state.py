@@ -1,0 +1,109 @@
+"""What the journal of one partition folds to, apart from the contents of turns and sessions.
+
+schemas/partition.avsc defines and documents the fields.
+"""
+
+from dataclasses import dataclass, field
+
+from drainline.protocol.policy import Policy
+
+HELD, QUEUED, RUNNING = "held", "queued", "running"
+
+
+@dataclass
+class Party:
+    """A writer that owns the partition or keeps sessions on it."""
+
+    worker: str
+    process: str
+    version: str
+    epoch: int
+
+
+@dataclass
+class OpenTurn:
+    offset: int
+    session: str
+    turn_id: str
+    admitted_at: int
+    status: str
+    traffic: str | None = None
+    expires_at: int | None = None
+    origin: str | None = None
+    attempt: int = 0
+    started_at: int | None = None
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes this turn adds to the ledger's value."""
+        return len(f"{self.session}{self.turn_id}{self.traffic}".encode()) + 48
+
+
+@dataclass
+class Tally:
+    """The turns that one drain's deadline touched."""
+
+    drain: str
+    expired: int = 0
+    aborted: int = 0
+    moved: int = 0
+
+
+@dataclass
+class PartitionState:
+    partition: int
+    journal_offset: int = 0
+    epoch: int = 0
+    owner: str | None = None
+    parties: dict[str, Party] = field(default_factory=dict)
+    keepers: dict[str, str] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+    position: int = 0
+    highest_final: int = -1
+    lost: list[list[int]] = field(default_factory=list)
+    tallies: list[Tally] = field(default_factory=list)
+    fenced: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.turns: dict[int, OpenTurn] = {}
+        """Open turns by input offset, lowest first."""
+        self.queues: dict[str, dict[int, OpenTurn]] = {}
+        """The same turns by session. Held turns are always at the end of a queue."""
+        self.weight = 0
+
+    def holder(self, session: str) -> str | None:
+        """The only writer that may run this session's turns and write their outcomes."""
+        return self.keepers.get(session, self.owner)
+
+    def kept_by(self, writer: str) -> list[str]:
+        return [session for session, keeper in self.keepers.items() if keeper == writer]
+
+    def head(self, session: str) -> OpenTurn | None:
+        """The session's oldest open turn, which is the only one that may run."""
+        queue = self.queues.get(session)
+        return next(iter(queue.values())) if queue else None
+
+    def add(self, turn: OpenTurn) -> None:
+        self.turns[turn.offset] = turn
+        self.queues.setdefault(turn.session, {})[turn.offset] = turn
+        self.weight += turn.weight
+
+    def remove(self, turn: OpenTurn) -> None:
+        queue = self.queues[turn.session]
+        del self.turns[turn.offset], queue[turn.offset]
+        if not queue:
+            del self.queues[turn.session]
+        self.weight -= turn.weight
+
+
+@dataclass
+class Snapshot:
+    """A partition's state in a form that can be stored."""
+
+    state: PartitionState
+    turns: list[OpenTurn]
+
+    def restore(self) -> PartitionState:
+        for turn in self.turns:
+            self.state.add(turn)
+        return self.state

@@ -1,0 +1,1 @@
+"""Reading a pool's topics through the log port: shared by workers, clients and operators."""

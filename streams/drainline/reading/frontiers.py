@@ -1,0 +1,40 @@
+"""The newest frontier of each partition."""
+
+import asyncio
+
+from drainline.ports import Extent, Log, OutOfRange, Reader
+from drainline.protocol.frontier import Frontier
+from drainline.reading.scan import scan
+from drainline.wire.events import decode_frontier
+from drainline.wire.names import Names
+
+_LOOK_BACK = 16
+"""Records. Enough to see past a replaced ledger's late one; any frontier is true, if old."""
+
+
+class Frontiers:
+    """Each `read` costs the same however long the topic is, and never goes backwards."""
+
+    def __init__(self, log: Log, reader: Reader, names: Names, partitions: int) -> None:
+        self._log, self._reader, self._topic = log, reader, names.frontiers
+        self._next = dict.fromkeys(range(partitions), 0)
+        self._newest: dict[int, Frontier] = {}
+
+    async def read(self) -> dict[int, Frontier]:
+        """A partition for which no ledger has published is left out."""
+        extents = await self._log.extents(self._topic, list(self._next))
+        await asyncio.gather(*(self._read(p, extent) for p, extent in extents.items()))
+        return dict(sorted(self._newest.items()))
+
+    async def _read(self, partition: int, extent: Extent) -> None:
+        start = max(self._next[partition], extent.start, extent.stable - _LOOK_BACK)
+        try:
+            async for fetch in scan(self._reader, self._topic, partition, start, extent.stable):
+                for record in fetch.records:
+                    new = decode_frontier(record.value)
+                    old = self._newest.get(partition)
+                    if old is None or new.journal_offset >= old.journal_offset:
+                        self._newest[partition] = new
+                self._next[partition] = fetch.end
+        except OutOfRange:
+            return  # Cleaned away since the extents were read. The next read starts later.

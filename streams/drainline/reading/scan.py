@@ -1,0 +1,46 @@
+"""Read a partition up to a known end."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from drainline.ports import Fetch, Log, Reader, Unavailable
+
+PATIENCE = 60.0
+"""Seconds without progress. A dead writer's open transaction can block a reader for most of it."""
+
+
+@asynccontextmanager
+async def open_reader(log: Log) -> AsyncIterator[Reader]:
+    reader = log.reader()
+    try:
+        yield reader
+    finally:
+        await reader.close()
+
+
+async def scan(
+    reader: Reader, topic: str, partition: int, start: int, end: int
+) -> AsyncIterator[Fetch]:
+    """Yield the committed records from `start` up to `end`, and none beyond.
+
+    Wrap this in `contextlib.aclosing` to leave early.
+    """
+    if start >= end:
+        return
+    feed = reader.follow(topic, partition, start)
+    try:
+        while start < end:
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    fetch = await feed.next()
+            except TimeoutError:
+                raise Unavailable(
+                    f"Partition {partition} of {topic} could not be read past offset {start} for "
+                    f"{PATIENCE:.0f}s. Check the brokers, and look for a hanging transaction with "
+                    "`kafka-transactions.sh find-hanging`."
+                ) from None
+            start = min(fetch.end, end)
+            yield Fetch([record for record in fetch.records if record.offset < end], start)
+    finally:
+        feed.close()

@@ -1,0 +1,76 @@
+"""One session's committed state, folded from its partition's journal."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from drainline.ports import Log
+from drainline.protocol import fold
+from drainline.protocol.contents import Contents, Head, session_prefix
+from drainline.protocol.events import Completion
+from drainline.protocol.frontier import TurnSummary, describe
+from drainline.protocol.homes import home
+from drainline.protocol.state import PartitionState
+from drainline.reading.scan import open_reader, scan
+from drainline.wire.events import decode_completion
+from drainline.wire.journal import decode_batch
+from drainline.wire.names import Names
+
+
+@dataclass
+class SessionView:
+    """A session as of the journal's end. One that never had a turn is empty."""
+
+    id: str
+    partition: int
+    state: dict[str, Any]
+    history: list[Any]
+    open_turns: list[TurnSummary]
+    """Oldest first, held turns too."""
+    previous: Completion | None
+    """The completion of the last turn whose handler ran."""
+
+
+class _OneSession:
+    """Cells that keep one session's keys and drop the rest."""
+
+    def __init__(self, session: str) -> None:
+        self._prefix = session_prefix(session)
+        self._values: dict[bytes, bytes] = {}
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._values.get(key)
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        if value is None:
+            self._values.pop(key, None)
+        elif key.startswith(self._prefix):
+            self._values[key] = value
+
+
+async def fold_journal(
+    log: Log, names: Names, partition: int, contents: Contents | None = None
+) -> PartitionState:
+    """Fold all that was committed, or being committed, when this was called."""
+    state = PartitionState(partition)
+    extent = (await log.extents(names.journal, [partition]))[partition]
+    async with open_reader(log) as reader:
+        async for fetch in scan(reader, names.journal, partition, 0, extent.end):
+            for record in fetch.records:
+                fold.apply_batch(state, record.offset, decode_batch(partition, record), contents)
+    return state
+
+
+async def read_session(log: Log, names: Names, partitions: int, session: str) -> SessionView:
+    contents = Contents(_OneSession(session))
+    state = await fold_journal(log, names, home(session, partitions), contents)
+    head = contents.head(session) or Head()
+    places = range(head.first, head.first + head.length)
+    return SessionView(
+        session,
+        state.partition,
+        {key: json.loads(contents.value(session, key) or b"") for key in contents.keys(session)},
+        [json.loads(contents.item(session, place)) for place in places],
+        [describe(state, turn) for turn in state.queues.get(session, {}).values()],
+        decode_completion(head.previous) if head.previous else None,
+    )

@@ -1,0 +1,1 @@
+"""Bytes and names: the codecs for schemas/, and the specs in topics/."""

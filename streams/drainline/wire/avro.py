@@ -1,0 +1,140 @@
+"""Avro single-object encoding, between the schemas in schemas/ and the protocol's dataclasses."""
+
+import io
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from drainline.errors import InvalidInput
+from drainline.wire.definitions import folder
+
+MAGIC = b"\xc3\x01"
+_PREFIX = "drainline."
+
+_Convert = Callable[[Any], Any]
+
+
+def load(name: str) -> Any:
+    """Read a schema, with the shared policy schema written out where it is first used."""
+    text = (folder("schemas") / f"{name}.avsc").read_text(encoding="utf-8")
+    policy = (folder("schemas") / "policy.avsc").read_text(encoding="utf-8")
+    return json.loads(text.replace(f'"{_PREFIX}Policy"', policy, 1))
+
+
+def part(schema: Any, name: str) -> Any:
+    """The record of this name inside a schema."""
+    return {"namespace": schema["namespace"], **_records(schema)[name]}
+
+
+class Codec:
+    """Records whose name is that of one of `classes` become instances; others stay dicts."""
+
+    def __init__(self, schema: Any, classes: Iterable[type] = ()) -> None:
+        self.name: str = schema["name"]
+        self.fields: list[str] = [field["name"] for field in schema["fields"]]
+        self._schema = fastavro.parse_schema(schema)
+        digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+        self.header = MAGIC + bytes.fromhex(digest)
+        self._classes = {cls.__name__: cls for cls in classes}
+        self._records = _records(schema)
+        self._lower = self._converter(schema, up=False) or _same
+        self._lift = self._converter(schema, up=True) or _same
+
+    def encode(self, value: Any) -> bytes:
+        buffer = io.BytesIO()
+        buffer.write(self.header)
+        fastavro.schemaless_writer(buffer, self._schema, self._lower(value))
+        return buffer.getvalue()
+
+    def decode(self, data: bytes) -> Any:
+        if not data.startswith(self.header):
+            raise InvalidInput(
+                f"The value is not a {self.name} in Avro single-object encoding: it starts with "
+                f"{data[:10].hex() or 'nothing'}, not {self.header.hex()}. Encode it with this "
+                "version's schema."
+            )
+        buffer = io.BytesIO(data)
+        buffer.seek(len(self.header))
+        try:
+            plain = fastavro.schemaless_reader(buffer, self._schema, None, return_record_name=True)
+        except Exception as error:  # fastavro raises whatever the damaged bytes lead to.
+            raise InvalidInput(
+                f"The value is a damaged Avro {self.name} ({error!r:.80})."
+            ) from None
+        if buffer.tell() != len(data):
+            raise InvalidInput(f"The value is a damaged Avro {self.name}: bytes follow its end.")
+        return self._lift(plain)
+
+    def to_plain(self, value: Any) -> Any:
+        return self._lower(value)
+
+    def from_plain(self, plain: Any) -> Any:
+        return self._lift(plain)
+
+    def _converter(self, schema: Any, up: bool) -> _Convert | None:
+        """Build the conversion once, so that flat records cost one call. None means as it is."""
+        if isinstance(schema, str):
+            named = self._records.get(schema.removeprefix(_PREFIX))
+            return self._converter(named, up) if named else None
+        if isinstance(schema, list):
+            return self._union(schema, up)
+        if schema["type"] == "record":
+            return self._record(schema, up)
+        inner = self._converter(schema.get("items") or schema["values"], up)
+        if inner is None:
+            return None
+        if schema["type"] == "array":
+            return lambda items: [inner(item) for item in items]
+        return lambda items: {key: inner(item) for key, item in items.items()}
+
+    def _union(self, branches: list[Any], up: bool) -> _Convert | None:
+        convert = {
+            _PREFIX + branch["name"]: self._record(branch, up) or _same
+            for branch in branches
+            if isinstance(branch, dict) and branch["type"] == "record"
+        }
+        if not convert:
+            return None
+        if up:
+            return lambda named: convert[named[0]](named[1])
+        return lambda value: (name := _PREFIX + type(value).__name__, convert[name](value))
+
+    def _record(self, schema: Any, up: bool) -> _Convert | None:
+        cls = self._classes.get(schema["name"])
+        if cls is None:
+            return None
+        names = [field["name"] for field in schema["fields"]]
+        converters = {f["name"]: self._converter(f["type"], up) for f in schema["fields"]}
+        nested = [(name, convert) for name, convert in converters.items() if convert]
+
+        def lift(plain: dict[str, Any]) -> Any:
+            for name, convert in nested:
+                plain[name] = convert(plain[name])
+            return cls(**plain)
+
+        def lower(value: Any) -> dict[str, Any]:
+            plain = {name: getattr(value, name) for name in names}
+            for name, convert in nested:
+                plain[name] = convert(plain[name])
+            return plain
+
+        return lift if up else lower if nested else vars
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _records(schema: Any) -> dict[str, Any]:
+    found = {}
+    if isinstance(schema, dict):
+        if schema.get("type") == "record":
+            found[schema["name"]] = schema
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for inner in schema:
+            found |= _records(inner)
+    return found

@@ -1,0 +1,59 @@
+"""Commands on the control topic: plain JSON, checked against schemas/control.avsc."""
+
+import fastavro
+
+from drainline.errors import InvalidInput
+from drainline.protocol import jsonvalue, limits
+from drainline.protocol.control.commands import Command
+from drainline.wire import avro
+
+MAX_COMMAND = 32 << 10
+
+_TYPES = {field["name"]: field["type"] for field in avro.load("control")["fields"]}
+_WORDS = {
+    "string": "text",
+    "int": "a whole number",
+    "long": "a whole number",
+    "double": "a number",
+    "boolean": "true or false",
+}
+
+
+def encode(command: Command) -> bytes:
+    return jsonvalue.dumps(command.given()).encode()
+
+
+def decode(value: bytes | None) -> Command | InvalidInput:
+    """The command, or the reason that it is unreadable: the control fold records either."""
+    try:
+        return _decode(value or b"")
+    except InvalidInput as error:
+        return InvalidInput(limits.clip(str(error)))
+
+
+def _decode(value: bytes) -> Command:
+    if len(value) > MAX_COMMAND:
+        raise InvalidInput(f"The command has {len(value):,} bytes. The limit is {MAX_COMMAND:,}.")
+    fields = jsonvalue.loads(value, "The command")
+    if not isinstance(fields, dict) or "action" not in fields:
+        raise InvalidInput('The command has no action. Send it as {"action": "drain", ...}.')
+    for name, item in fields.items():
+        if name not in _TYPES:
+            raise InvalidInput(f"A command has no field {name!r:.60}. See schemas/control.avsc.")
+        if not fastavro.validate(item, _TYPES[name], raise_errors=False):
+            raise InvalidInput(f"The command's {name} is {item!r:.60}. Give {_expected(name)}.")
+        if isinstance(item, str) and limits.clip(item) != item:
+            raise InvalidInput(f"The command's {name} is too long or not valid Unicode.")
+    fields["action"] = fields["action"].strip().lower().replace("_", "-")
+    return Command(**fields)
+
+
+def _expected(name: str) -> str:
+    branches = _TYPES[name] if isinstance(_TYPES[name], list) else [_TYPES[name]]
+    return " or ".join(
+        _WORDS[branch]
+        if isinstance(branch, str)
+        else f"a list, each item {_WORDS[branch['items']]}"
+        for branch in branches
+        if branch != "null"
+    )

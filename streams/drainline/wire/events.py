@@ -1,0 +1,58 @@
+"""Completions and frontiers, in the pool's format. Readers tell the two formats apart."""
+
+import json
+
+from drainline.errors import InvalidInput, UnreadableLog
+from drainline.protocol import jsonvalue
+from drainline.protocol.events import Completion
+from drainline.protocol.frontier import Frontier, Holder, TurnSummary
+from drainline.protocol.state import Tally
+from drainline.wire import avro
+from drainline.wire.turns import to_json
+
+_COMPLETION = avro.Codec(avro.load("completion"))
+_FRONTIER = avro.Codec(avro.load("frontier"), (Frontier, Holder, Tally, TurnSummary))
+_JSON_TEXT = ("output", "metadata", "annotations")
+
+
+def encode_completion(completion: Completion, format: str) -> bytes:
+    fields = dict(vars(completion))
+    for name in _JSON_TEXT:
+        fields[name] = "{}" if fields[name] == {} else jsonvalue.dumps(fields[name])
+    return _COMPLETION.encode(fields) if format == "avro" else to_json(fields, _JSON_TEXT)
+
+
+def decode_completion(data: bytes | None) -> Completion:
+    try:
+        if not data or not data.startswith(avro.MAGIC):
+            return Completion(**json.loads(data or b""))
+        fields = _COMPLETION.decode(data)
+        for name in _JSON_TEXT:
+            fields[name] = {} if fields[name] == "{}" else json.loads(fields[name])
+        return Completion(**fields)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise _foreign("completions", error) from None
+
+
+def encode_frontier(frontier: Frontier, format: str) -> bytes:
+    if format == "avro":
+        return _FRONTIER.encode(frontier)
+    return jsonvalue.dumps(_FRONTIER.to_plain(frontier)).encode()
+
+
+def decode_frontier(data: bytes | None) -> Frontier:
+    try:
+        if data and data.startswith(avro.MAGIC):
+            frontier: Frontier = _FRONTIER.decode(data)
+        else:
+            frontier = _FRONTIER.from_plain(json.loads(data or b""))
+    except (InvalidInput, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise _foreign("frontiers", error) from None
+    return frontier
+
+
+def _foreign(topic: str, error: Exception) -> UnreadableLog:
+    return UnreadableLog(
+        f"The {topic} topic holds a record that this version does not write ({error!s:.200}). "
+        "If a newer Drainline wrote it, upgrade."
+    )

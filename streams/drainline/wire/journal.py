@@ -1,0 +1,64 @@
+"""The journal's records, and stored forms of its fold."""
+
+from typing import get_args
+
+from drainline.errors import InvalidInput, UnreadableLog
+from drainline.ports import Record
+from drainline.protocol.entries import Admit, Batch, Change, Entry, Finish, Inherit, Release
+from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Scope
+from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, Tally
+from drainline.wire import avro
+
+_POLICY = (Policy, Cordon, Scope, AcceptedLoss)
+_BATCH = avro.Codec(avro.load("journal"), (Batch, Change, *get_args(Entry), *_POLICY))
+_PARTITION = avro.load("partition")
+_SNAPSHOT = avro.Codec(_PARTITION, (Snapshot, PartitionState, Party, Tally, OpenTurn, *_POLICY))
+_TURN = avro.Codec(avro.part(_PARTITION, "OpenTurn"), (OpenTurn,))
+
+STORE_FORMAT = _SNAPSHOT.header.hex()[4:]
+"""Changes whenever the stored form of the fold does."""
+
+
+def encode_batch(batch: Batch) -> bytes:
+    return _BATCH.encode(batch)
+
+
+def decode_batch(partition: int, record: Record) -> Batch:
+    try:
+        batch: Batch = _BATCH.decode(record.value or b"")
+    except InvalidInput:
+        raise UnreadableLog(
+            f"The record at offset {record.offset} of journal partition {partition} is not one "
+            "that this version writes. If a newer Drainline wrote it, upgrade. Only workers may "
+            "have the right to write the journal."
+        ) from None
+    return batch
+
+
+def size_of(entry: Entry) -> int:
+    """About how many bytes an entry takes, for filling records. Ids count as their limit."""
+    if isinstance(entry, Admit):
+        return len(entry.input.encode()) + len(entry.metadata.encode()) + 700
+    if isinstance(entry, Finish):
+        return len(entry.event) + entry.change.size() + 64
+    if isinstance(entry, Release | Inherit):
+        return 260 * len(entry.keeps if isinstance(entry, Release) else entry.sessions) + 64
+    return 300
+
+
+def encode_state(state: PartitionState, *, with_turns: bool = True) -> bytes:
+    return _SNAPSHOT.encode(Snapshot(state, list(state.turns.values()) if with_turns else []))
+
+
+def decode_state(data: bytes) -> PartitionState:
+    snapshot: Snapshot = _SNAPSHOT.decode(data)
+    return snapshot.restore()
+
+
+def encode_open_turn(turn: OpenTurn) -> bytes:
+    return _TURN.encode(turn)
+
+
+def decode_open_turn(data: bytes) -> OpenTurn:
+    turn: OpenTurn = _TURN.decode(data)
+    return turn

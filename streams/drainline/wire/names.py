@@ -1,0 +1,22 @@
+"""The Kafka names of one pool. All start with `POOL.`, so one prefixed ACL can cover them."""
+
+from drainline.protocol.limits import check_pool_name
+
+
+class Names:
+    def __init__(self, pool: str) -> None:
+        self.pool = check_pool_name(pool)
+        self.turns = f"{pool}.turns"
+        self.journal = f"{pool}.journal"
+        self.completions = f"{pool}.completions"
+        self.control = f"{pool}.control"
+        self.frontiers = f"{pool}.frontiers"
+        self.changelog = f"{pool}.ledger-changelog"
+        self.worker_group = f"{pool}.workers"
+        self.ledger_group = f"{pool}.ledger"
+        self.reader_group = f"{pool}.readers"
+        """Never joined. A consumer needs a group id even when it assigns partitions itself."""
+        self.writer_prefix = f"{pool}.writer."
+
+    def writer(self, process: str, number: int) -> str:
+        return f"{self.writer_prefix}{process}.{number}"
