@@ -101,7 +101,7 @@ def read_plan(stages: list[str] | str | None, scope: Scope) -> list[Stage]:
     ranks = [{NEW_SESSIONS: 1, NEW_TURNS: 2}.get(name, 0) for name in names]
     if ranks != sorted(ranks) or len(set(names)) < len(names):
         raise InvalidInput(
-            "Stages must widen. Name each once, in the order traffic:LABEL, new-sessions, new-turns."
+            "Stages must widen. Name each once, in order: traffic:LABEL, new-sessions, new-turns."
         )
     return plan
 
