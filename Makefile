@@ -1,0 +1,59 @@
+# Every target sets up what it needs. To choose the interpreter: make PYTHON=/path/to/python test
+
+PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+INSTALLED := .venv/.installed
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
+
+.PHONY: help demo test lint install lock venv
+
+help:
+	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
+	@echo "make test     run the tests; ARGS='-k name' goes to pytest"
+	@echo "make lint     check style, types and the direction of imports"
+	@echo "make install  only set up .venv"
+	@echo "make lock     update requirements.lock from pyproject.toml; ARGS=--upgrade for the newest"
+
+demo: install
+	@$(BIN)/drainline demo $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The stamp holds the checkout's path too, because a virtual environment cannot be moved.
+install: venv
+	@wanted="$$({ pwd -P; cat requirements.lock pyproject.toml; } | cksum)"; \
+	if [ "$$wanted" != "$$(cat $(INSTALLED) 2>/dev/null)" ]; then \
+		echo "Installing Drainline and its dependencies into .venv"; \
+		rm -f $(INSTALLED) && \
+		$(PIP) install --requirement requirements.lock && \
+		$(PIP) install --constraint requirements.lock --editable '.[dev]' && \
+		echo "$$wanted" > $(INSTALLED); \
+	fi
+
+lock: venv
+	$(PIP) install uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+# Keep a working environment. Replace one that is too old, half made or moved.
+venv:
+	@$(BIN)/python $(NEW_ENOUGH) && $(BIN)/pip --version >/dev/null 2>&1 && exit; \
+	for python in $(PYTHON); do \
+		"$$python" $(NEW_ENOUGH) || continue; \
+		found=$$python; \
+		"$$python" -m venv --clear .venv && exit; \
+	done; \
+	if [ -n "$$found" ]; then \
+		echo "$$found could not create .venv. On Debian or Ubuntu: apt install python3-venv"; \
+	else \
+		echo "Drainline needs Python 3.11 or later. Install one, or pass PYTHON=/path/to/python."; \
+	fi >&2; \
+	exit 1
