@@ -1,0 +1,7 @@
+"""Send turns to a pool and wait for their outcomes."""
+
+from drainline.client.client import Client
+from drainline.client.handle import TurnHandle
+from drainline.client.sync import SyncClient, SyncTurnHandle
+
+__all__ = ["Client", "SyncClient", "SyncTurnHandle", "TurnHandle"]

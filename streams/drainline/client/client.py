@@ -1,0 +1,205 @@
+"""The asynchronous client."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from drainline.client.handle import TurnHandle
+from drainline.client.inbox import Inbox
+from drainline.client.lookups import Lookups
+from drainline.client.tasks import Tasks, join
+from drainline.errors import ClientClosed, DrainlineError
+from drainline.ports import Log, Outgoing
+from drainline.protocol.control.state import Settings
+from drainline.protocol.durations import Duration, to_seconds
+from drainline.protocol.events import Completion
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id
+from drainline.reading.control import open_control
+from drainline.reading.scan import open_reader
+from drainline.reading.sessions import SessionView, read_session
+from drainline.wire import turns
+from drainline.wire.names import Names
+
+KafkaConfig = Mapping[str, Any] | str | Path
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+@dataclass
+class _Link:
+    """What a client has while it is open."""
+
+    log: Log
+    settings: Settings
+    inbox: Inbox
+    lookups: Lookups
+    tasks: Tasks
+
+
+class Client:
+    """Sends turns to one pool. Open one for the life of your process, and share it among tasks.
+
+        async with Client("support") as client:
+            done = await client.ask("s1", {"text": "hi"})
+
+    `bootstrap` and `kafka_config` (librdkafka properties, or a file of them) fall back to
+    DRAINLINE_BOOTSTRAP and DRAINLINE_KAFKA_CONFIG.
+    """
+
+    def __init__(
+        self,
+        pool: str | Named,
+        *,
+        bootstrap: str | None = None,
+        kafka_config: KafkaConfig | None = None,
+    ) -> None:
+        self._names = Names(getattr(pool, "name", pool))  # type: ignore[arg-type]
+        self._connect: Callable[[AsyncExitStack], Log] = partial(
+            _connect_to_kafka, self._names, bootstrap, kafka_config
+        )
+        self._link: _Link | None = None
+        self._cleanup: AsyncExitStack | None = None
+        self._closed = False
+
+    @classmethod
+    def on_log(cls, log: Log, pool: str | Named) -> Self:
+        """A client on a log that somebody else opens and closes."""
+        client = cls(pool)
+        client._connect = lambda _: log
+        return client
+
+    @property
+    def pool(self) -> str:
+        return self._names.pool
+
+    async def __aenter__(self) -> Self:
+        if self._cleanup is not None:
+            raise DrainlineError("This client is already open. Share it, or create another.")
+        cleanup = self._cleanup = AsyncExitStack()
+        try:
+            self._link = await self._open(cleanup)
+        except BaseException:
+            self._cleanup = None
+            await cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Disconnect. Turns go on, and whoever still waits here gets `ClientClosed`."""
+        cleanup, self._cleanup, self._link, self._closed = self._cleanup, None, None, True
+        if cleanup is not None:
+            await cleanup.aclose()
+
+    async def submit(
+        self,
+        session: str,
+        input: Any,
+        *,
+        turn_id: str | None = None,
+        ttl: Duration | None = None,
+        traffic: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> TurnHandle:
+        """Send a turn, and return once the broker has it. Turns land in the order submitted.
+
+        `turn_id` is the idempotency key: give one if you may retry. A turn that has not started
+        within `ttl` expires. `traffic` is a class that drains can close first, and `metadata`
+        comes back on the completion.
+        """
+        link = self._linked()
+        partition = _home(link, session)
+        turn_id = uuid.uuid4().hex if turn_id is None else turn_id
+        options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
+        value = turns.encode(turns.check({"input": input, **options}), link.settings.format)
+        record = Outgoing(self._names.turns, partition, session.encode(), value)
+        # Nothing may suspend before the append, or concurrent submits could change places.
+        slot = await link.inbox.send(session, partition, partial(link.log.append, record))
+        return TurnHandle(self.pool, session, turn_id, link.lookups, link.tasks, slot)
+
+    async def ask(
+        self,
+        session: str,
+        input: Any,
+        *,
+        turn_id: str | None = None,
+        ttl: Duration | None = None,
+        traffic: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Completion:
+        """`submit`, then `result`. The timeout counts from now, but never cuts the send short."""
+        seconds = None if timeout is None else to_seconds(timeout, "The timeout")
+        now = asyncio.get_running_loop().time
+        began = now()
+        sent = await self.submit(
+            session, input, turn_id=turn_id, ttl=ttl, traffic=traffic, metadata=metadata
+        )
+        return await sent.result(None if seconds is None else max(0, began + seconds - now()))
+
+    def turn(self, session: str, turn_id: str) -> TurnHandle:
+        """A handle on a turn that any process has sent, or is yet to send."""
+        link = self._linked()
+        partition = _home(link, session)
+        search = partial(link.lookups.by_id, session, partition, check_id(turn_id, "turn_id"))
+        return TurnHandle(self.pool, session, turn_id, link.lookups, link.tasks, search)
+
+    async def session(self, id: str) -> SessionView:
+        """A session's committed state, history and open turns. This reads its whole journal."""
+        link = self._linked()
+        check_id(id, "session id")
+        task = link.tasks.spawn(read_session(link.log, self._names, link.settings.partitions, id))
+        try:
+            return await join(task)
+        finally:
+            task.cancel()
+
+    async def _open(self, cleanup: AsyncExitStack) -> _Link:
+        log, topic = self._connect(cleanup), self._names.completions
+        async with open_control(log, self._names) as control:
+            settings = control.state.settings
+        partitions = range(settings.partitions)
+        extents = await log.extents(topic, partitions)
+        reader = await cleanup.enter_async_context(open_reader(log))
+        inbox, tasks = Inbox(topic), Tasks()
+        lookups = Lookups(log, self._names, inbox, tasks)
+        cleanup.push_async_callback(lookups.close)
+        cleanup.push_async_callback(tasks.close)
+        cleanup.callback(inbox.end, partitions, ClientClosed())
+        for partition in partitions:
+            tasks.spawn(inbox.follow(reader, partition, extents[partition].stable))
+        return _Link(log, settings, inbox, lookups, tasks)
+
+    def _linked(self) -> _Link:
+        if self._link is not None:
+            return self._link
+        if self._closed:
+            raise ClientClosed
+        raise DrainlineError(
+            f"The client is not open. Use it as `async with Client({self.pool!r}) as client:`."
+        )
+
+
+def _home(link: _Link, session: str) -> int:
+    return home(check_id(session, "session id"), link.settings.partitions)
+
+
+def _connect_to_kafka(
+    names: Names, bootstrap: str | None, kafka_config: KafkaConfig | None, cleanup: AsyncExitStack
+) -> Log:
+    from drainline.kafka import Connection, KafkaLog
+
+    log = KafkaLog(Connection.resolve(bootstrap, kafka_config), names)
+    cleanup.push_async_callback(log.close)
+    return log

@@ -1,0 +1,146 @@
+"""Follows the completions topic, and hands each final event to whoever cares about its turn.
+
+Interest is held weakly: a turn whose handle was dropped costs neither memory nor decoding.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from weakref import WeakValueDictionary
+
+from drainline.errors import DrainlineError, OutcomeDeleted, UnreadableLog
+from drainline.ports import OutOfRange, Reader, Record
+from drainline.protocol.events import DUPLICATE, REJECTED, Completion
+from drainline.wire.events import decode_completion
+
+logger = logging.getLogger("drainline.client")
+
+
+class _Session:
+    """Lives as long as one of the session's slots or sends does."""
+
+    def __init__(self) -> None:
+        self.sends: dict[object, list[Completion]] = {}
+        """The events that arrived during each append, whose offset is not known yet."""
+
+
+class Slot:
+    """The most telling final event so far for one input offset, or for one turn id."""
+
+    def __init__(self, session: _Session, partition: int) -> None:
+        self.partition = partition
+        self.event: Completion | None = None
+        self._session = session
+        self._error: DrainlineError | None = None
+        self._settled = asyncio.Event()
+
+    def offer(self, event: Completion) -> None:
+        """Events may come twice and in any order."""
+        if self.event is None or _rank(event) > _rank(self.event):
+            self.event = event
+        self._settled.set()
+
+    def fail(self, error: DrainlineError) -> None:
+        self._error = error
+        self._settled.set()
+
+    async def wait(self) -> Completion:
+        await self._settled.wait()
+        if self.event is not None:
+            return self.event
+        assert self._error is not None
+        raise self._error.with_traceback(None)
+
+
+def _rank(event: Completion) -> tuple[bool, int, bool]:
+    """An admitted turn beats a rejection, a later use of an id an earlier, an original its echo."""
+    subject = event.offset if event.duplicate_of is None else event.duplicate_of
+    return event.outcome != REJECTED, subject, event.outcome != DUPLICATE
+
+
+class Inbox:
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self._sessions: WeakValueDictionary[bytes | None, _Session] = WeakValueDictionary()
+        self._slots: WeakValueDictionary[tuple[str, int | str | None], Slot] = WeakValueDictionary()
+        self._ended: dict[int, DrainlineError] = {}
+
+    def slot(self, session: str, partition: int, turn: int | str) -> Slot:
+        """Catch events from now on for the turn at this input offset, or with this id."""
+        slot = self._slots.get((session, turn))
+        if slot is None:
+            slot = self._slots[session, turn] = Slot(self._session(session), partition)
+            if partition in self._ended:
+                slot.fail(self._ended[partition])
+        return slot
+
+    async def send(
+        self, session: str, partition: int, append: Callable[[], Awaitable[int]]
+    ) -> Slot:
+        """Append a turn and return its slot, even if the outcome overtakes the acknowledgment."""
+        interest, ticket = self._session(session), object()
+        early = interest.sends[ticket] = []
+        try:
+            offset = await append()
+        finally:
+            del interest.sends[ticket]
+        slot = self.slot(session, partition, offset)
+        for event in early:
+            if event.offset == offset:
+                slot.offer(event)
+        return slot
+
+    def deliver(self, partition: int, records: Iterable[Record]) -> None:
+        for record in records:
+            interest = self._sessions.get(record.key)
+            if interest is None:
+                continue
+            try:
+                event = decode_completion(record.value)
+            except UnreadableLog as error:
+                logger.warning(
+                    "Skipped offset %d of %s[%d]: %s", record.offset, self._topic, partition, error
+                )
+                continue
+            if not event.is_final or event.partition != partition:
+                continue
+            for early in interest.sends.values():
+                early.append(event)
+            for turn in (event.offset, event.turn_id):
+                if (slot := self._slots.get((event.session, turn))) is not None:
+                    slot.offer(event)
+
+    async def follow(self, reader: Reader, partition: int, offset: int) -> None:
+        """Deliver a partition's events until cancelled, or until it cannot be read."""
+        while True:
+            feed = reader.follow(self._topic, partition, offset)
+            try:
+                while True:
+                    self.deliver(partition, (await feed.next()).records)
+            except DrainlineError as error:
+                if not isinstance(error, OutOfRange) or error.offset >= error.extent.start:
+                    self.end([partition], error)
+                    return
+                offset = error.extent.start
+                missed = OutcomeDeleted(
+                    f"Records of {self._topic} were deleted before this client read them, and the "
+                    "turn's outcome may have been among them. Look again with `client.turn`."
+                )
+                self._fail({partition}, missed)
+            finally:
+                feed.close()
+
+    def end(self, partitions: Iterable[int], error: DrainlineError) -> None:
+        """Fail every wait on these partitions, present and future."""
+        ended = dict.fromkeys(partitions, error)
+        self._ended.update(ended)
+        self._fail(set(ended), error)
+
+    def _fail(self, partitions: set[int], error: DrainlineError) -> None:
+        for key, slot in list(self._slots.items()):
+            if slot.partition in partitions:
+                slot.fail(error)
+                del self._slots[key]
+
+    def _session(self, session: str) -> _Session:
+        return self._sessions.setdefault(session.encode(), _Session())

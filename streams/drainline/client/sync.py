@@ -1,0 +1,184 @@
+"""The blocking client: the asynchronous one, on an event loop in a thread of its own."""
+
+import asyncio
+import concurrent.futures
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Self, TypeVar
+
+from drainline.client.client import Client, KafkaConfig, Named
+from drainline.client.handle import TurnHandle
+from drainline.errors import ClientClosed, DrainlineError
+from drainline.protocol.durations import Duration
+from drainline.protocol.events import Completion
+from drainline.reading.sessions import SessionView
+
+T = TypeVar("T")
+
+
+class _Portal:
+    """Runs calls from any thread on one client, which it opens at the first of them."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._guard = threading.RLock()
+        self._opening, self._stop = asyncio.Lock(), asyncio.Event()
+        self._open = self._closed = False
+        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread, int] | None = None
+
+    def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        with self._guard:
+            if self._closed:
+                raise ClientClosed
+            loop, _, pid = self._running = self._running or self._start()
+            if pid != os.getpid():
+                raise DrainlineError(
+                    "This client was connected before the process forked, and its connections "
+                    "stayed with the parent. Create the client after the fork."
+                )
+            future = asyncio.run_coroutine_threadsafe(self._call(work), loop)
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise ClientClosed from None
+        finally:
+            future.cancel()  # After Ctrl-C, nobody is left to wait.
+
+    def stop(self) -> threading.Thread | None:
+        """Begin to close, and return the thread that does it."""
+        with self._guard:
+            was_closed, self._closed = self._closed, True
+            if self._running is None or self._running[2] != os.getpid():
+                return None
+            loop, thread, _ = self._running
+            if not was_closed:
+                loop.call_soon_threadsafe(self._stop.set)
+            return thread
+
+    def _start(self) -> tuple[asyncio.AbstractEventLoop, threading.Thread, int]:
+        loop = asyncio.new_event_loop()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(self._serve())
+
+        thread = threading.Thread(target=run, name="drainline-client", daemon=True)
+        thread.start()
+        return loop, thread, os.getpid()
+
+    async def _serve(self) -> None:
+        await self._stop.wait()
+        if self._open:  # An opening that is under way cleans up when the runner cancels it.
+            await self._client.close()
+
+    async def _call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        async with self._opening:
+            if not self._open:
+                await self._client.__aenter__()
+                self._open = True
+                if self._stop.is_set():
+                    await self._client.close()
+        return await work(self._client)
+
+
+class SyncTurnHandle:
+    """`TurnHandle`, blocking."""
+
+    def __init__(self, client: "SyncClient", handle: TurnHandle) -> None:
+        self.session, self.id = handle.session, handle.id
+        self._client, self._handle = client, handle
+
+    def __repr__(self) -> str:
+        return f"Sync{self._handle!r}"
+
+    def result(self, timeout: Duration | None = None) -> Completion:
+        """See `TurnHandle.result`."""
+        return self._client._portal.call(lambda _: self._handle.result(timeout))
+
+
+class SyncClient:
+    """`Client` for code without an event loop. Threads may share one.
+
+    It connects on entering `with`, or else at its first use.
+    """
+
+    def __init__(
+        self,
+        pool: str | Named,
+        *,
+        bootstrap: str | None = None,
+        kafka_config: KafkaConfig | None = None,
+    ) -> None:
+        client = Client(pool, bootstrap=bootstrap, kafka_config=kafka_config)
+        self.pool = client.pool
+        self._portal = _Portal(client)
+        # Every send is acknowledged before it returns, so an exiting process has nothing to flush.
+        weakref.finalize(self, self._portal.stop).atexit = False
+
+    def __enter__(self) -> Self:
+        self._portal.call(lambda _: asyncio.sleep(0))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """See `Client.close`."""
+        if thread := self._portal.stop():
+            thread.join()
+
+    def submit(
+        self,
+        session: str,
+        input: Any,
+        *,
+        turn_id: str | None = None,
+        ttl: Duration | None = None,
+        traffic: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> SyncTurnHandle:
+        """See `Client.submit`."""
+        handle = self._portal.call(
+            lambda client: client.submit(
+                session, input, turn_id=turn_id, ttl=ttl, traffic=traffic, metadata=metadata
+            )
+        )
+        return SyncTurnHandle(self, handle)
+
+    def ask(
+        self,
+        session: str,
+        input: Any,
+        *,
+        turn_id: str | None = None,
+        ttl: Duration | None = None,
+        traffic: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Completion:
+        """See `Client.ask`."""
+        return self._portal.call(
+            lambda client: client.ask(
+                session,
+                input,
+                turn_id=turn_id,
+                ttl=ttl,
+                traffic=traffic,
+                metadata=metadata,
+                timeout=timeout,
+            )
+        )
+
+    def turn(self, session: str, turn_id: str) -> SyncTurnHandle:
+        """See `Client.turn`."""
+
+        async def find(client: Client) -> TurnHandle:
+            return client.turn(session, turn_id)
+
+        return SyncTurnHandle(self, self._portal.call(find))
+
+    def session(self, id: str) -> SessionView:
+        """See `Client.session`."""
+        return self._portal.call(lambda client: client.session(id))
