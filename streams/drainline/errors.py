@@ -36,6 +36,10 @@ class UnreadableLog(DrainlineError):
     """A topic that only Drainline writes holds something that this version cannot use."""
 
 
+class StoreError(DrainlineError):
+    """The local copy of the journal's fold cannot be opened, read or written."""
+
+
 class TurnFailed(DrainlineError):
     """A turn ended with an outcome other than `completed`."""
 

@@ -1,0 +1,178 @@
+"""Questions about topics and offsets, and the creation of topics."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from drainline.kafka import settings
+from drainline.kafka.connection import Connection
+from drainline.kafka.link import FORBIDDEN, MISSING, TRANSIENT, Link, cause
+from drainline.kafka.threads import ClientThread, settle
+from drainline.ports import Extent
+
+K = TypeVar("K")
+
+_ATTEMPT = 4.0
+_FIRST_CONTACT = 2.0
+"""Seconds to keep trying a cluster that refuses connections and has never answered."""
+_PROPAGATION = 3.0
+"""Seconds for which a broker may not have heard of a new topic."""
+
+
+class Layout(NamedTuple):
+    partitions: int
+    replication: int
+
+
+class Admin:
+    """Any number of requests can be in flight. Each is retried for as long as that may help."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._properties = settings.admin(connection.properties)
+        self._link = Link(connection.bootstrap)
+        self._reached = False
+        self.thread = ClientThread("admin", self._run)
+
+    async def brokers(self) -> int:
+        answers = await self._ask(
+            "describe the cluster", lambda c: {0: c.describe_cluster(request_timeout=_ATTEMPT)}
+        )
+        return len(answers[0].nodes)
+
+    async def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
+        """A topic that does not exist is left out, and is not created."""
+        answers = await self._ask(
+            f"describe {', '.join(topics)}",
+            lambda c: c.describe_topics(TopicCollection(list(topics)), request_timeout=_ATTEMPT),
+            omit=MISSING,
+        )
+        return {
+            name: Layout(len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
+            for name, topic in answers.items()
+        }
+
+    async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
+        """A topic whose configuration this principal may not see is left out."""
+        resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
+        answers = await self._ask(
+            f"read the configuration of {', '.join(topics)}",
+            lambda c: c.describe_configs(resources, request_timeout=_ATTEMPT),
+            omit=FORBIDDEN,
+        )
+        return {
+            resource.name: {name: entry.value for name, entry in entries.items()}
+            for resource, entries in answers.items()
+        }
+
+    async def create(self, topic: str, layout: Layout, config: Mapping[str, str]) -> bool:
+        """False if the topic was there already."""
+        new = NewTopic(topic, layout.partitions, layout.replication, config=dict(config))
+        answers = await self._ask(
+            f"create {topic}",
+            lambda c: c.create_topics([new], request_timeout=_ATTEMPT, operation_timeout=_ATTEMPT),
+            omit={KafkaError.TOPIC_ALREADY_EXISTS},
+        )
+        return topic in answers
+
+    async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
+        if not partitions:
+            return {}
+        queries = [
+            (OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED),
+            (OffsetSpec.latest(), IsolationLevel.READ_COMMITTED),
+            (OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED),
+        ]
+        offsets = await self._offsets(topic, partitions, queries)
+        extents = {}
+        for partition in partitions:
+            # The three are answered at slightly different moments, and each only rises.
+            start, stable, end = (offsets[query, partition] for query in range(3))
+            extents[partition] = Extent(start, max(start, stable), max(start, stable, end))
+        return extents
+
+    async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
+        # Negative timestamps are Kafka's codes for other questions.
+        query = OffsetSpec.for_timestamp(max(timestamp, 0)), IsolationLevel.READ_UNCOMMITTED
+        offset = (await self._offsets(topic, [partition], [query]))[0, partition]
+        return offset if offset >= 0 else None
+
+    async def _offsets(
+        self, topic: str, partitions: Sequence[int], queries: Sequence[tuple[Any, IsolationLevel]]
+    ) -> dict[tuple[int, int], int]:
+        def request(client: AdminClient) -> dict[tuple[int, int], Future[Any]]:
+            return {
+                (number, place.partition): future
+                for number, (spec, isolation) in enumerate(queries)
+                for place, future in client.list_offsets(
+                    {TopicPartition(topic, partition): spec for partition in partitions},
+                    isolation_level=isolation,
+                    request_timeout=_ATTEMPT,
+                ).items()
+            }
+
+        answers = await self._ask(f"read the offsets of {topic}", request)
+        return {key: answer.offset for key, answer in answers.items()}
+
+    async def _ask(
+        self,
+        action: str,
+        request: Callable[[AdminClient], Mapping[K, Future[Any]]],
+        omit: Collection[int] = (),
+    ) -> dict[K, Any]:
+        """Return each part's answer, except for parts that failed with a code in `omit`."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        while True:
+            parts = await self.thread.call(lambda: request(self._client))
+            answers: dict[K, Any] = {}
+            try:
+                for key, part in parts.items():
+                    await self._wait(part, began)
+                    try:
+                        answers[key] = part.result()
+                    except KafkaException as exception:
+                        if cause(exception).code() not in omit:
+                            raise
+            except KafkaException as exception:
+                error = cause(exception)
+                limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
+                if error.code() not in TRANSIENT | MISSING or loop.time() - began > limit - 0.5:
+                    raise self._link.translate(error, action) from None
+                await asyncio.sleep(settings.RETRY_BACKOFF)
+            else:
+                self._reached = True
+                self._link.answered()
+                return answers
+
+    async def _wait(self, part: Future[Any], began: float) -> None:
+        if part.done():
+            return
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[None] = loop.create_future()
+        part.add_done_callback(lambda _: self.thread.post(settle, done, None))
+        while True:
+            await asyncio.wait([done], timeout=0.2)
+            if self.thread.error is not None:
+                raise self.thread.error
+            if part.done():
+                return
+            hopeless = self._link.down and not self._reached
+            if loop.time() - began > (_FIRST_CONTACT if hopeless else settings.PATIENCE):
+                raise self._link.silence()
+
+    def _run(self) -> None:
+        with self._link.open(AdminClient, self._properties) as self._client:
+            while not self.thread.stopping:
+                self.thread.serve(0.25)
+                self._client.poll(0)

@@ -1,0 +1,90 @@
+"""The log port. Each client is made when it is first needed, on a thread of its own."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Self, TypeVar
+
+from drainline.kafka.admin import Admin
+from drainline.kafka.appender import Appender
+from drainline.kafka.connection import Connection
+from drainline.kafka.membership import KafkaMembership
+from drainline.kafka.reader import KafkaReader
+from drainline.kafka.threads import ClientThread, closed
+from drainline.kafka.writer import Fencer, KafkaWriter
+from drainline.ports import Extent, Listener, Membership, Outgoing, Reader, TopicInfo, Writer
+from drainline.wire.names import Names
+
+C = TypeVar("C", Admin, Appender, Fencer, KafkaMembership, KafkaReader, KafkaWriter)
+
+
+class KafkaLog:
+    """Closing it closes every reader, writer and membership that it made."""
+
+    def __init__(self, connection: Connection, names: Names) -> None:
+        self._connection, self._names = connection, names
+        self._admin: Admin | None = None
+        self._appender: Appender | None = None
+        self._threads: set[ClientThread] = set()
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def admin(self) -> Admin:
+        if self._admin is None or self._admin.thread.stopping:
+            self._admin = self._start(Admin(self._connection))
+        return self._admin
+
+    async def topic(self, name: str) -> TopicInfo | None:
+        layout = (await self.admin().layouts([name])).get(name)
+        if layout is None:
+            return None
+        limit = (await self.admin().configs([name])).get(name, {}).get("max.message.bytes")
+        return TopicInfo(layout.partitions, int(limit) if limit else None)
+
+    async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
+        return await self.admin().extents(topic, partitions)
+
+    async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
+        return await self.admin().offset_at(topic, partition, timestamp)
+
+    async def append(self, record: Outgoing) -> int:
+        if self._appender is None or self._appender.thread.stopping:
+            self._appender = self._start(Appender(self._connection))
+        return await self._appender.append(record)
+
+    def reader(self) -> Reader:
+        return self._start(KafkaReader(self._connection, self._names, self.admin))
+
+    async def writer(self, writer_id: str, topics: Sequence[str], max_record: int) -> Writer:
+        writer = self._start(KafkaWriter(self._connection, writer_id, max_record))
+        try:
+            await writer.initialise(topics)
+        except BaseException:
+            writer.thread.stop()
+            raise
+        return writer
+
+    async def fence(self, writer_id: str) -> None:
+        await self._start(Fencer(self._connection, writer_id)).fence()
+
+    def join(self, group: str, topic: str, timeout: float, listener: Listener) -> Membership:
+        return self._start(KafkaMembership(self._connection, group, topic, timeout, listener))
+
+    async def close(self) -> None:
+        self._closed = True
+        for thread in self._threads:
+            thread.stop()
+        await asyncio.gather(*(thread.close() for thread in self._threads))
+
+    def _start(self, client: C) -> C:
+        if self._closed:
+            raise closed()
+        thread = client.thread
+        self._threads.add(thread)
+        thread.ended.add_done_callback(lambda _: self._threads.discard(thread))
+        thread.start()
+        return client

@@ -1,0 +1,158 @@
+"""A place in the workers' consumer group, held by a consumer that fetches nothing."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+
+from drainline.errors import ClusterError
+from drainline.kafka import settings
+from drainline.kafka.connection import Connection
+from drainline.kafka.link import FORBIDDEN, TRANSIENT, Link, cause, describe, logger
+from drainline.kafka.threads import ClientThread
+from drainline.ports import Listener
+
+REVOKE_PATIENCE = 5.0
+"""Seconds for which a listener can hold up a rebalance."""
+_STOCK_MINIMUM = 6.0
+"""The shortest session that a broker allows by default."""
+_TICK = 0.05
+
+_HOPELESS = FORBIDDEN | {
+    KafkaError._FATAL,
+    KafkaError.GROUP_MAX_SIZE_REACHED,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_GROUP_ID,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+}
+_UNSETTLED = TRANSIENT | {
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.STALE_MEMBER_EPOCH,
+}
+
+
+class KafkaMembership:
+    def __init__(
+        self, connection: Connection, group: str, topic: str, timeout: float, listener: Listener
+    ) -> None:
+        self._connection, self._group, self._topic = connection, group, topic
+        self._listener = listener
+        self._link = Link(connection.bootstrap)
+        self._held: set[int] = set()
+        """What the listener was given and has not been asked for. Only the loop touches it."""
+        self._revoking: set[asyncio.Task[None]] = set()
+        self._leaving = False
+        self.thread = ClientThread("member", partial(self._run, timeout))
+
+    async def confirm(self, positions: Mapping[int, int]) -> bool:
+        """False also if the coordinator stays silent, or if there is no offset to commit."""
+        offsets = [TopicPartition(self._topic, *position) for position in positions.items()]
+        with suppress(TimeoutError, ClusterError):
+            async with asyncio.timeout(settings.PATIENCE):
+                while offsets and self._held.issuperset(positions):
+                    error = await self.thread.call(partial(self._commit, offsets))
+                    if error is None:
+                        return self._held.issuperset(positions)
+                    logger.debug("The group did not confirm: %s", describe(error))
+                    if error.code() not in _UNSETTLED:
+                        break
+                    await asyncio.sleep(settings.RETRY_BACKOFF)
+        return False
+
+    async def leave(self) -> None:
+        self._leaving = True
+        self._revoke(self._held)
+        if others := self._revoking - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=REVOKE_PATIENCE)
+        await self.thread.close()
+
+    def _assign(self, partitions: list[int]) -> None:
+        new = sorted(set(partitions) - self._held)
+        if new and not self._leaving and not self.thread.stopping:
+            self._held.update(new)
+            self._listener.assigned(new)
+
+    def _revoke(self, partitions: Iterable[int], done: threading.Event | None = None) -> None:
+        """Ask the listener for these, and set `done` once it owes nothing."""
+        if (taken := sorted(self._held.intersection(partitions))) and not self._closed():
+            self._held.difference_update(taken)
+            task = asyncio.create_task(self._listener.revoked(taken))
+            self._revoking.add(task)
+            task.add_done_callback(self._revoked)
+        if done is not None:
+            owed = asyncio.gather(*self._revoking, return_exceptions=True)
+            owed.add_done_callback(lambda _: self.thread.submit(done.set))
+
+    def _closed(self) -> bool:
+        return self.thread.stopping and not self._leaving
+
+    def _revoked(self, task: asyncio.Task[None]) -> None:
+        self._revoking.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("Giving up partitions failed.", exc_info=error)
+
+    def _run(self, timeout: float) -> None:
+        try:
+            error = self._attend(timeout)
+            refused = error is not None and error.code() == KafkaError.INVALID_SESSION_TIMEOUT
+            if refused and timeout < _STOCK_MINIMUM:
+                logger.warning(
+                    "The broker refuses a session timeout of %gs, so a dead worker is noticed "
+                    "after %gs. Lower its group.min.session.timeout.ms to change that.",
+                    timeout,
+                    _STOCK_MINIMUM,
+                )
+                error = self._attend(_STOCK_MINIMUM)
+            if error is not None:
+                raise self._link.translate(error, f"stay in the group {self._group}")
+        except ClusterError as failure:
+            if not self.thread.stopping:
+                self.thread.post(self._listener.failed, failure)
+            raise
+
+    def _attend(self, timeout: float) -> KafkaError | None:
+        """Be a member until told to stop, or until an error that waiting cannot heal."""
+        properties = settings.member(self._connection.properties, self._group, timeout)
+        self._consumer = self._link.open(Consumer, properties)
+        try:
+            self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke)
+            while not self.thread.stopping:
+                self.thread.serve(_TICK)
+                message = self._consumer.poll(0)
+                if message is not None and (error := message.error()):
+                    if error.code() in _HOPELESS or error.fatal():
+                        return error
+                    self._link.note(error)
+        except KafkaException as error:
+            return cause(error)
+        finally:
+            with suppress(KafkaException):
+                self._consumer.close()
+        return None
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        places = [TopicPartition(self._topic, p.partition, OFFSET_END) for p in partitions]
+        consumer.incremental_assign(places)
+        consumer.pause(places)
+        self.thread.post(self._assign, [p.partition for p in partitions])
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Called for lost partitions too. Jobs are served meanwhile: the listener may confirm."""
+        done = threading.Event()
+        self.thread.post(self._revoke, [p.partition for p in partitions], done)
+        deadline = time.monotonic() + REVOKE_PATIENCE
+        while not (done.is_set() or self.thread.stopping) and time.monotonic() < deadline:
+            self.thread.serve(_TICK)
+        consumer.incremental_unassign(partitions)
+
+    def _commit(self, offsets: list[TopicPartition]) -> KafkaError | None:
+        try:
+            results = self._consumer.commit(offsets=offsets, asynchronous=False)
+        except KafkaException as error:
+            return cause(error)
+        return next((result.error for result in results if result.error), None)

@@ -1,0 +1,56 @@
+"""What the producers share."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from drainline.kafka.link import Link
+from drainline.kafka.settings import Properties
+from drainline.ports import Outgoing
+
+
+class _Owned(Producer):
+    """Unlike its base, this can be referred to weakly."""
+
+
+@contextmanager
+def open_producer(link: Link, properties: Properties) -> Iterator[Producer]:
+    """On exit, drop what is unsent. An open transaction is left to a fence or to its timeout.
+
+    `Producer.close` would abort it, so the producer is destroyed by dropping its one reference.
+    That can block, and callers get a weak one so that it happens here.
+    """
+    producer = link.open(_Owned, properties)
+    try:
+        yield weakref.proxy(producer)
+    finally:
+        with suppress(KafkaException):
+            producer.purge()
+            producer.poll(0)
+        del producer
+
+
+def produce(
+    producer: Producer, record: Outgoing, report: Callable[[KafkaError | None, Message], None]
+) -> None:
+    """Queue a record without blocking. Raises `BufferError` if the queue is full."""
+    topic, partition, key, value, timestamp, headers = record
+    if headers:
+        producer.produce(
+            topic, value, key, partition, report, timestamp=timestamp, headers=list(headers)
+        )
+    else:
+        producer.produce(topic, value, key, partition, report, timestamp=timestamp)
+
+
+def outcome_of(error: KafkaError | None, message: Message) -> int | KafkaError:
+    """A delivery report's offset, or why there is none."""
+    if error is not None:
+        return error
+    offset = message.offset()
+    if offset is None or offset < 0:
+        # A broker that recognises a retry as a duplicate may no longer know its offset.
+        return KafkaError(KafkaError.REQUEST_TIMED_OUT, "The record's offset was not reported")
+    return offset

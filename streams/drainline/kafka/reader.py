@@ -1,0 +1,220 @@
+"""Feeds: partitions read committed, over one consumer that is in no group."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from drainline.errors import ClusterError
+from drainline.kafka import settings
+from drainline.kafka.admin import Admin
+from drainline.kafka.connection import Connection
+from drainline.kafka.link import MISSING, TRANSIENT, Link, cause, describe, logger
+from drainline.kafka.threads import ClientThread, closed
+from drainline.ports import Fetch, OutOfRange, Record, Unavailable
+from drainline.protocol.limits import MIB
+from drainline.wire.names import Names
+
+BUFFER = 4 * MIB
+"""What a feed holds, roughly, before its partition is no longer fetched."""
+_RECORD_COST = 200
+_BATCH = 500
+_TICK = 0.02
+"""A poll ends at once for a record, but nothing else can interrupt it."""
+
+_DOUBTFUL = MISSING | {KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE}
+
+Place = tuple[str, int]
+
+
+class KafkaFeed:
+    """The reader's thread fills it and the event loop empties it."""
+
+    def __init__(self, reader: "KafkaReader", place: Place, offset: int) -> None:
+        self.place = place
+        self.end = offset
+        """Every committed record below this is buffered or was returned."""
+        self.closed = False
+        self.changed = asyncio.Event()
+        self._reader = reader
+        self._lock = threading.Lock()
+        self._records: list[Record] = []
+        self._size = 0
+        self._returned = offset
+        self._error: Exception | None = None
+        self._in_doubt = False
+
+    async def next(self) -> Fetch:
+        while True:
+            if self.closed:
+                raise ClusterError(f"The feed of {self.place[0]} was closed. Follow it again.")
+            self.changed.clear()
+            with self._lock:
+                fetch, full = Fetch(self._records, self.end), self._size >= BUFFER
+                self._records, self._size = [], 0
+                error, in_doubt = self._error or self._reader.thread.error, self._in_doubt
+            if full and error is None and not in_doubt:
+                self._reader.resume(self)
+            if fetch.end > self._returned:
+                self._returned = fetch.end
+                return fetch
+            if error is not None:
+                raise error
+            await (self._settle_doubt() if in_doubt else self.changed.wait())
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._reader.forget(self)
+            self.changed.set()
+
+    def add(self, records: list[Record], size: int, end: int) -> bool:
+        """False once the buffer is full."""
+        with self._lock:
+            self._records += records
+            self._size += size
+            self.end = max(self.end, end)
+            return self._size < BUFFER
+
+    def halt(self, error: Exception | None) -> None:
+        """Nothing more is fetched: for good, or without an error until the brokers are asked."""
+        with self._lock:
+            self._error, self._in_doubt = error, error is None
+
+    async def _settle_doubt(self) -> None:
+        """A new or lagging leader can deny an offset that the partition has."""
+        topic, partition = self.place
+        try:
+            extent = (await self._reader.admin().extents(topic, [partition]))[partition]
+        except Unavailable:
+            return
+        except ClusterError as error:
+            self._error = error
+            return
+        if not extent.start <= self.end <= extent.end:
+            self._error = OutOfRange(topic, partition, self.end, extent)
+            return
+        self._in_doubt = False
+        self._reader.resume(self)
+
+
+class KafkaReader:
+    """A feed is paused by unassigning it, which also discards what was fetched for it."""
+
+    def __init__(self, connection: Connection, names: Names, admin: Callable[[], Admin]) -> None:
+        self.admin = admin
+        self._properties = settings.reader(connection.properties, names.reader_group)
+        self._link = Link(connection.bootstrap)
+        self._with_headers = names.turns
+        self._feeds: dict[Place, KafkaFeed] = {}
+        self._fetching: dict[Place, KafkaFeed] = {}
+        """The consumer's assignment. Only the thread touches it."""
+        self.thread = ClientThread("reader", self._run)
+        self.thread.ended.add_done_callback(lambda _: _wake(list(self._feeds.values())))
+
+    def follow(self, topic: str, partition: int, offset: int) -> KafkaFeed:
+        place = topic, partition
+        if self.thread.error is not None:
+            raise self.thread.error
+        if place in self._feeds or offset < 0:
+            raise ValueError(f"{place} is already followed, or {offset} is not an offset.")
+        feed = self._feeds[place] = KafkaFeed(self, place, offset)
+        self.resume(feed)
+        return feed
+
+    def resume(self, feed: KafkaFeed) -> None:
+        self.thread.submit(partial(self._assign, feed))
+
+    def forget(self, feed: KafkaFeed) -> None:
+        del self._feeds[feed.place]
+        self.thread.submit(partial(self._unassign, feed))
+
+    async def close(self) -> None:
+        await self.thread.close(closed())
+
+    def _assign(self, feed: KafkaFeed) -> None:
+        if not feed.closed and feed.place not in self._fetching:
+            self._fetching[feed.place] = feed
+            self._consumer.incremental_assign([TopicPartition(*feed.place, feed.end)])
+
+    def _unassign(self, feed: KafkaFeed) -> None:
+        if self._fetching.get(feed.place) is feed:
+            del self._fetching[feed.place]
+            self._consumer.incremental_unassign([TopicPartition(*feed.place)])
+
+    def _run(self) -> None:
+        self._consumer = self._link.open(Consumer, self._properties)
+        try:
+            while not self.thread.stopping:
+                self.thread.serve(0 if self._fetching else 1.0)
+                if first := self._poll():
+                    self._deliver([*first, *self._consumer.consume(_BATCH, 0)])
+                elif self._link.refusal is not None:
+                    raise self._link.refusal
+        except KafkaException as error:
+            raise self._link.translate(cause(error), "read") from None
+        finally:
+            self._consumer.close()
+
+    def _poll(self) -> list[Message]:
+        message = self._consumer.poll(_TICK if self._fetching else 0)
+        return [] if message is None else [message]
+
+    def _deliver(self, messages: list[Message]) -> None:
+        grouped: dict[tuple[str | None, int | None], list[Message]] = defaultdict(list)
+        for message in messages:
+            grouped[message.topic(), message.partition()].append(message)
+        feeds = []
+        for (topic, partition), group in grouped.items():
+            if feed := self._fetching.get((topic or "", -1 if partition is None else partition)):
+                self._fill(feed, group)
+                feeds.append(feed)
+            else:
+                for error in filter(None, (message.error() for message in group)):
+                    self._link.note(error)
+        self.thread.post(_wake, feeds)
+
+    def _fill(self, feed: KafkaFeed, messages: list[Message]) -> None:
+        records: list[Record] = []
+        size, end, failure = 0, feed.end, None
+        with_headers = feed.place[0] == self._with_headers
+        for message in messages:
+            error, offset = message.error(), message.offset() or 0
+            if error is None:
+                if offset >= end:
+                    key, value = message.key(), message.value()
+                    headers = _headers(message) if with_headers else ()
+                    records.append(Record(offset, key, value, message.timestamp()[1], headers))
+                    size += len(key or b"") + len(value or b"") + _RECORD_COST
+                    if headers:
+                        size += sum(len(name) + len(text or b"") for name, text in headers)
+                    end = offset + 1
+            elif error.code() == KafkaError._PARTITION_EOF:
+                end = max(end, offset)
+            elif error.code() in TRANSIENT:
+                logger.debug("%s", describe(error))
+            else:
+                failure = error
+                break
+        if records and failure is None:
+            # The position has passed any markers just behind. The EOF event takes another fetch.
+            end = max(end, self._consumer.position([TopicPartition(*feed.place)])[0].offset)
+            self._link.answered()
+        if not feed.add(records, size, end) or failure is not None:
+            self._unassign(feed)
+        if failure is not None:
+            doubtful = failure.code() in _DOUBTFUL and "truncation" not in failure.str()
+            action = f"read partition {feed.place[1]} of {feed.place[0]}"
+            feed.halt(None if doubtful else self._link.translate(failure, action))
+
+
+def _headers(message: Message) -> list[tuple[str, bytes | None]]:
+    return message.headers() or []  # type: ignore[return-value]
+
+
+def _wake(feeds: list[KafkaFeed]) -> None:
+    for feed in feeds:
+        feed.changed.set()

@@ -1,0 +1,211 @@
+"""Transactional producers: the writer, and the throwaway one that fences a writer.
+
+Nothing here aborts a transaction or initialises a producer twice. Either gets a new epoch from the
+broker, which would bring a fenced writer back.
+"""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from drainline.kafka import settings
+from drainline.kafka.connection import Connection
+from drainline.kafka.link import Link, cause, describe
+from drainline.kafka.producing import open_producer, outcome_of, produce
+from drainline.kafka.threads import ClientThread
+from drainline.ports import Outgoing, WriterEnded
+
+_FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
+
+
+class EndTxnWatch(Link):
+    """Tells whether librdkafka may have sent a commit's EndTxn request twice.
+
+    It retries silently, and the first copy can reach the broker late enough to end the *next*
+    transaction halfway (KAFKA-17754).
+    """
+
+    _sent = _received = 0
+
+    def log(self, level: int, template: str, *parts: object) -> None:
+        line = str(parts[-1]) if parts else template
+        self._sent += "Sent EndTxnRequest" in line
+        self._received += "Received EndTxnResponse" in line
+        super().log(level, template, *parts)
+
+    def reset(self) -> None:
+        self._sent = self._received = 0
+
+    def suspect(self, seconds: float) -> bool:
+        """Judge a commit call that took this long."""
+        if self._sent:
+            return self._sent != self._received
+        # The log's wording has changed. A retry still waits for its backoff, less the jitter.
+        return seconds >= 0.8 * settings.RETRY_BACKOFF
+
+
+class KafkaWriter:
+    def __init__(self, connection: Connection, writer_id: str, max_record: int) -> None:
+        self._id = writer_id
+        self._properties = settings.writer(connection.properties, writer_id, max_record)
+        self._link = EndTxnWatch(connection.bootstrap)
+        self._ended: WriterEnded | None = None
+        self._errors: list[KafkaError] = []
+        self.thread = ClientThread("writer", self._run)
+
+    async def initialise(self, topics: Sequence[str]) -> None:
+        await self.thread.call(partial(self._initialise, topics))
+
+    async def commit(self, records: Sequence[Outgoing]) -> list[int]:
+        try:
+            return await self.thread.call(partial(self._commit, list(records)))
+        except WriterEnded:
+            raise
+        except Exception as error:
+            raise self._ended or WriterEnded(f"Writer {self._id} has ended. {error}") from None
+
+    async def close(self) -> None:
+        await self.thread.close()
+
+    def _run(self) -> None:
+        with open_producer(self._link, self._properties) as self._producer:
+            while not self.thread.stopping:
+                self.thread.serve(1.0)
+                try:
+                    self._producer.poll(0)
+                except KafkaException as error:
+                    self._end(cause(error))
+
+    def _initialise(self, topics: Sequence[str]) -> None:
+        deadline = time.monotonic() + settings.PATIENCE
+        action = f"start writer {self._id}"
+        try:
+            _init_transactions(self._producer, self.thread, deadline)
+            for topic in topics:
+                # Fail now rather than in a commit, and have the leaders ready for the first one.
+                action = f"write to {topic}"
+                metadata = self._producer.list_topics(topic, max(deadline - time.monotonic(), 1))
+                if error := metadata.topics[topic].error:
+                    raise KafkaException(error)
+        except KafkaException as error:
+            raise self._link.translate(cause(error), action) from None
+
+    def _commit(self, records: Sequence[Outgoing]) -> list[int]:
+        if self._ended is not None:
+            raise self._ended.with_traceback(None)
+        if not records:
+            return []
+        try:
+            offsets = self._write(records)
+            self._link.reset()
+            began = time.monotonic()
+            self._producer.commit_transaction(settings.TRANSACTION_TIMEOUT)
+            seconds = time.monotonic() - began
+            self._producer.poll(0)
+        except KafkaException as error:
+            raise self._end(cause(error)) from None
+        except Exception as error:
+            raise self._end(KafkaError(KafkaError._APPLICATION, repr(error))) from error
+        if self._link.suspect(seconds):
+            self._ended = WriterEnded(
+                f"Writer {self._id} has ended: its commit may have been sent twice, and a late "
+                "copy could end its next transaction."
+            )
+            raise self._ended
+        return offsets
+
+    def _write(self, records: Sequence[Outgoing]) -> list[int]:
+        """Begin a transaction, and return once the brokers hold every record."""
+        offsets = [-1] * len(records)
+        deadline = time.monotonic() + settings.TRANSACTION_TIMEOUT
+
+        def report(index: int, error: KafkaError | None, message: Message) -> None:
+            outcome = outcome_of(error, message)
+            if isinstance(outcome, int):
+                offsets[index] = outcome
+            else:
+                self._errors.append(outcome)
+
+        def check() -> None:
+            if self._errors:
+                raise KafkaException(self._errors[0])
+            if self.thread.stopping:
+                raise KafkaException(KafkaError(KafkaError._DESTROY, "The writer was closed"))
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "The brokers are silent"))
+
+        self._producer.begin_transaction()
+        for index, record in enumerate(records):
+            while True:
+                try:
+                    produce(self._producer, record, partial(report, index))
+                    break
+                except BufferError:
+                    self._producer.poll(0.1)
+                    check()
+        # The count that flush returns includes log lines, so the reports decide.
+        while -1 in offsets:
+            self._producer.flush(0.1)
+            check()
+        return offsets
+
+    def _end(self, error: KafkaError) -> WriterEnded:
+        """One fault shows as several errors, in any order. Report the one that explains it."""
+        if self._ended is None:
+            errors = [error, *self._errors]
+            try:
+                self._producer.poll(0)
+            except KafkaException as fatal:
+                errors.insert(0, cause(fatal))
+            error = min(errors, key=lambda e: (e.code() not in _FENCED, "PURGE" in e.name()))
+            self._ended = WriterEnded(
+                f"Writer {self._id} has ended: {describe(error)}.", fenced=error.code() in _FENCED
+            )
+        return self._ended
+
+
+class Fencer:
+    """Initialising a writer's id raises its epoch and aborts what it has open."""
+
+    def __init__(self, connection: Connection, writer_id: str) -> None:
+        self._id = writer_id
+        self._properties = settings.fencer(connection.properties, writer_id)
+        self._link = Link(connection.bootstrap)
+        self.thread = ClientThread("fencer", self._run)
+
+    async def fence(self) -> None:
+        try:
+            await self.thread.call(self._fence)
+        finally:
+            self.thread.stop()
+
+    def _run(self) -> None:
+        with open_producer(self._link, self._properties) as self._producer:
+            while not self.thread.stopping:
+                self.thread.serve(None)
+
+    def _fence(self) -> None:
+        try:
+            _init_transactions(self._producer, self.thread, time.monotonic() + settings.PATIENCE)
+        except KafkaException as error:
+            raise self._link.translate(cause(error), f"fence writer {self._id}") from None
+
+
+def _init_transactions(producer: Producer, thread: ClientThread, deadline: float) -> None:
+    """Calling again after a timeout resumes the one initialisation, which librdkafka retries."""
+    while True:
+        try:
+            producer.init_transactions(0.5)
+            return
+        except KafkaException as error:
+            again = cause(error).code() in (
+                KafkaError._TIMED_OUT,
+                KafkaError.CONCURRENT_TRANSACTIONS,
+            )
+            if not again and not cause(error).retriable():
+                raise
+            producer.poll(0)
+            if thread.stopping or time.monotonic() > deadline:
+                raise

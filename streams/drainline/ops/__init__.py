@@ -1,0 +1,1 @@
+"""What operators do to a pool: the logic behind the commands."""

@@ -1,0 +1,245 @@
+"""Create a pool, or check one that exists. Nothing that exists is changed."""
+
+import asyncio
+import math
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from drainline.errors import InvalidInput
+from drainline.kafka import Connection, KafkaLog
+from drainline.kafka.admin import Admin, Layout
+from drainline.protocol.control import fold
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.state import ControlState, Settings
+from drainline.reading.control import open_control
+from drainline.wire import control as codec
+from drainline.wire.names import Names
+from drainline.wire.topics import ROLES, specs
+
+DEFAULT_PARTITIONS = 8
+DEFAULT_FORMAT = "avro"
+
+_REPLICATION = 3
+_MIN_IN_SYNC = "min.insync.replicas"
+_MORE_IS_SAFE = {"retention.ms", "retention.bytes", "max.message.bytes", _MIN_IN_SYNC}
+_TUNING = {"segment.bytes", "segment.ms"}
+
+
+@dataclass
+class TopicPlan:
+    name: str
+    purpose: str
+    partitions: int
+    config: dict[str, str]
+
+
+@dataclass
+class Acl:
+    role: str
+    resource: str
+    """Topic, Group or TransactionalId."""
+    name: str
+    pattern: str
+    """literal or prefixed."""
+    operations: list[str]
+
+
+@dataclass
+class Plan:
+    """What a pool needs of a cluster."""
+
+    pool: str
+    replication: int
+    topics: list[TopicPlan]
+    acls: list[Acl]
+
+
+@dataclass
+class InitReport:
+    pool: str
+    settings: Settings
+    replication: int
+    """The fewest replicas that any of the pool's partitions has."""
+    created: list[str]
+    drift: list[str]
+    """Each difference from the topics' definitions or from what was asked for, with its remedy."""
+    unsafe: list[str]
+    """Those sentences of `drift` that endanger the guarantees."""
+
+
+def plan(pool: str, partitions: int | None = None, replication: int = _REPLICATION) -> Plan:
+    """List the topics and ACLs, for an admin who makes them by other means."""
+    names = Names(pool)
+    count = _check(_command(partitions, None, None)).partitions
+    in_sync = {_MIN_IN_SYNC: "2" if replication >= _REPLICATION else "1"}
+    topics = [
+        TopicPlan(
+            spec.name(pool), spec.purpose, spec.partitions or count, {**spec.config, **in_sync}
+        )
+        for spec in specs()
+    ]
+    acls = [
+        *(
+            Acl(role, "Topic", spec.name(pool), "literal", list(operations))
+            for spec in specs()
+            for role, operations in spec.access.items()
+        ),
+        *(Acl(role, "Group", names.reader_group, "literal", ["Describe"]) for role in ROLES),
+        Acl("worker", "Group", names.worker_group, "literal", ["Read"]),
+        Acl("ledger", "Group", names.ledger_group, "literal", ["Read"]),
+        # Fencing a writer takes the same right as being one.
+        Acl("worker", "TransactionalId", names.writer_prefix, "prefixed", ["Write"]),
+        Acl("operator", "TransactionalId", names.writer_prefix, "prefixed", ["Write"]),
+    ]
+    return Plan(pool, replication, topics, sorted(acls, key=lambda acl: ROLES.index(acl.role)))
+
+
+async def init_pool(
+    connection: Connection,
+    pool: str,
+    *,
+    partitions: int | None = None,
+    format: str | None = None,
+    min_workers: int | None = None,
+) -> InitReport:
+    """Return once the pool's topics can be used.
+
+    The control topic comes first, and the first settings on it win. The other topics follow those
+    settings, so runs that overlap or die halfway cannot disagree.
+    """
+    names = Names(pool)
+    format = format.strip().lower() if isinstance(format, str) else format
+    _check(_command(partitions, format, min_workers))
+    async with KafkaLog(connection, names) as log:
+        admin = log.admin()
+        replication = min(_REPLICATION, await admin.brokers())
+        topics = plan(pool, partitions, replication).topics
+        found = await admin.layouts([topic.name for topic in topics])
+        first = [topic for topic in topics if topic.name == names.control]
+        created = await _create(admin, first, found, replication)
+
+        async with open_control(log, names, initialised=False) as control:
+            if control.state.recorded is None:
+                count = _count(names, partitions, found)
+                await control.send(_command(count, format, min_workers))
+            settings = control.state.settings
+
+        topics = plan(pool, settings.partitions, replication).topics
+        rest = [topic for topic in topics if topic.name != names.control]
+        created += await _create(admin, rest, found, replication)
+        layouts = await admin.layouts([topic.name for topic in topics])
+        configs = await admin.configs(list(layouts))
+
+    differences = [
+        difference
+        for topic in topics
+        if topic.name in layouts
+        for difference in _drift(topic, replication, layouts[topic.name], configs.get(topic.name))
+    ]
+    unsafe = [sentence for sentence, safe in differences if not safe]
+    harmless = [sentence for sentence, safe in differences if safe]
+    drift = [*unsafe, *_overruled(pool, settings, partitions, format, min_workers), *harmless]
+    fewest = min(layout.replication for layout in layouts.values())
+    return InitReport(pool, settings, fewest, created, drift, unsafe)
+
+
+def _command(partitions: int | None, format: str | None, min_workers: int | None) -> Command:
+    return Command(
+        "init",
+        pool_id=uuid.uuid4().hex,
+        partition_count=DEFAULT_PARTITIONS if partitions is None else partitions,
+        format=DEFAULT_FORMAT if format is None else format,
+        min_workers=min_workers,
+    )
+
+
+def _check(command: Command) -> Settings:
+    """Judge the command as the control topic's readers would, before anything is created."""
+    state = ControlState()
+    decision = fold.apply(state, 0, 0, codec.decode(codec.encode(command)))
+    if decision.refused:
+        raise InvalidInput(decision.detail)
+    return state.settings
+
+
+def _count(names: Names, asked: int | None, found: Mapping[str, Layout]) -> int:
+    """The count can never change, so do not record one that an admin's topics contradict."""
+    counts = {name: layout.partitions for name, layout in found.items() if name != names.control}
+    count = asked or counts.get(names.turns) or next(iter(counts.values()), DEFAULT_PARTITIONS)
+    for name, actual in counts.items():
+        if actual != count:
+            raise InvalidInput(
+                f"{name} exists with {actual} partitions, but the pool would have {count}. Give "
+                "--partitions and all of its topics but the control topic the same count."
+            )
+    return _check(_command(count, None, None)).partitions
+
+
+async def _create(
+    admin: Admin, topics: list[TopicPlan], found: Mapping[str, Layout], replication: int
+) -> list[str]:
+    """Create those that are missing, wait for their leaders, and name those that were created."""
+
+    async def create(topic: TopicPlan) -> bool:
+        layout = found.get(topic.name)
+        wanted = Layout(topic.partitions, replication)
+        new = layout is None and await admin.create(topic.name, wanted, topic.config)
+        await admin.extents(topic.name, range((layout or wanted).partitions))
+        return new
+
+    tasks = [asyncio.create_task(create(topic)) for topic in topics]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [topic.name for topic, task in zip(topics, tasks, strict=True) if task.result()]
+
+
+def _drift(
+    topic: TopicPlan, replication: int, layout: Layout, config: Mapping[str, str] | None
+) -> Iterator[tuple[str, bool]]:
+    """Yield each difference, and whether it is harmless."""
+    name = topic.name
+    if layout.partitions != topic.partitions:
+        remedy = (
+            "Add the rest with `kafka-topics.sh --alter`."
+            if layout.partitions < topic.partitions
+            else "Nothing reads the extra ones: keep producers off them, or move to a new pool."
+        )
+        yield f"{name} has {layout.partitions} partitions, not {topic.partitions}. {remedy}", False
+    if layout.replication < replication:
+        yield (
+            f"{name} has a replication factor of {layout.replication}, not {replication}, so a "
+            "lost broker can lose commits. Add replicas with `kafka-reassign-partitions.sh`.",
+            False,
+        )
+    if config is None:
+        yield f"The configuration of {name} was not checked. Grant DescribeConfigs on it.", True
+        return
+    for key, wanted in topic.config.items():
+        actual = config.get(key)
+        if actual is not None and actual != wanted:
+            safe = key in _TUNING or (key in _MORE_IS_SAFE and _amount(actual) > _amount(wanted))
+            verdict = "That is harmless. To match," if safe else "That is unsafe. To mend it,"
+            yield (
+                f"{name} has {key}={actual}, not {wanted}. {verdict} run `kafka-configs.sh "
+                f"--alter --topic {name} --add-config {key}={wanted}`.",
+                safe,
+            )
+
+
+def _amount(value: str) -> float:
+    return math.inf if int(value) < 0 else int(value)
+
+
+def _overruled(
+    pool: str, settings: Settings, partitions: int | None, format: str | None, workers: int | None
+) -> Iterator[str]:
+    fixed = "That is fixed when a pool is created: to change it, move to a new pool."
+    if partitions not in (None, settings.partitions):
+        yield f"The pool has {settings.partitions} partitions, not {partitions}. {fixed}"
+    if format not in (None, settings.format):
+        yield f"The pool writes {settings.format}, not {format}. {fixed}"
+    if workers not in (None, settings.min_workers):
+        yield (
+            f"The pool has min_workers {settings.min_workers}, not {workers}. "
+            f"Change it with `drainline config {pool} --min-workers {workers}`."
+        )

@@ -1,0 +1,38 @@
+"""The topics of a pool, as topics/*.toml defines them."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from drainline.wire.definitions import folder
+
+ROLES = ("client", "worker", "ledger", "operator")
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    suffix: str
+    purpose: str
+    partitions: int | None
+    """None for as many as the pool has."""
+    config: Mapping[str, str]
+    access: Mapping[str, list[str]]
+    """For each role, the operations that it needs, under the names of Kafka's ACLs."""
+
+    def name(self, pool: str) -> str:
+        return f"{pool}.{self.suffix}"
+
+
+@cache
+def specs() -> tuple[TopicSpec, ...]:
+    found = []
+    for path in sorted(folder("topics").glob("*.toml")):
+        spec = tomllib.loads(path.read_text(encoding="utf-8"))
+        partitions = None if spec["partitions"] == "pool" else spec["partitions"]
+        config = {
+            name: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in spec["config"].items()
+        }
+        found.append(TopicSpec(path.stem, spec["purpose"], partitions, config, spec["access"]))
+    return tuple(found)
