@@ -1,0 +1,63 @@
+"""The list of commands, and what becomes of their errors."""
+
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from drainline.cli import dev, output, provision, send, services, status, tail
+from drainline.errors import DrainlineError
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Develop": [dev.dev, provision.broker],
+    "Run a pool": [provision.init, services.worker, services.ledger],
+    "Send and watch": [send.send, tail.tail, status.status],
+}
+
+app = typer.Typer(
+    name="drainline",
+    help="Pools of long-lived AI agent sessions on Apache Kafka.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.say(f"drainline {version('drainline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    output.prepare()
+
+
+def main() -> None:
+    try:
+        app(prog_name="drainline")
+    except (DrainlineError, OSError, ExceptionGroup) as raised:
+        error = _first(raised)
+        if not isinstance(error, DrainlineError | OSError):
+            raise
+        output.note(f"error: {error}")
+        sys.exit(error.exit_code if isinstance(error, DrainlineError) else 1)
+
+
+def _first(error: Exception) -> Exception:
+    """The failure that ended a task group."""
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

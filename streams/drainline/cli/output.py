@@ -1,0 +1,130 @@
+"""All that commands print. Results go to stdout, the rest to stderr, and no text is markup."""
+
+import dataclasses
+import io
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, TextIO
+
+import typer
+
+if TYPE_CHECKING:
+    from drainline.protocol.events import Completion
+
+_CLOSED_PIPE = 141
+"""What a shell reports for a program that SIGPIPE ended."""
+
+# Control characters, line separators, overrides of the text's direction, and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: object) -> str:
+    """One line that a terminal shows and does not obey. JSON text stays JSON."""
+    return _ACTIVE.sub(lambda found: _escape(found[0]), str(text))
+
+
+def say(line: str = "") -> None:
+    _print(inert(line))
+
+
+def note(line: str) -> None:
+    """A line for the person, kept out of a pipe."""
+    _write(sys.stderr, inert(line))
+
+
+def warn(line: str) -> None:
+    note(f"warning: {line}")
+
+
+def print_json(value: object) -> None:
+    """One value on one line. Dataclasses become objects."""
+    _print(json.dumps(value, default=dataclasses.asdict))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, wrapped only on a terminal. None is shown as `?`."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading.upper(), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("?" if cell is None else inert(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    _print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_completion(event: "Completion", as_json: bool) -> None:
+    if as_json:
+        print_json(event)
+        return
+    if event.duplicate_of is not None:
+        detail = f"of the turn at offset {event.duplicate_of}"
+    else:
+        detail = event.error or json.dumps(event.output, ensure_ascii=False)
+    who = f"{event.session or '-'}  {event.turn_id or '-'}"
+    say(f"{clock_time(event.finished_at)}  {who}  {event.outcome}  {detail}")
+
+
+def clock_time(epoch_ms: int) -> str:
+    """Local time. A plain producer can set any timestamp, so one out of range is left as it is."""
+    try:
+        return f"{datetime.fromtimestamp(epoch_ms / 1000):%Y-%m-%d %H:%M:%S}"
+    except (OverflowError, OSError, ValueError):
+        return str(epoch_ms)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def prepare() -> None:
+    """Make any text printable in any locale, and send warnings that are logged to stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    handler = logging.StreamHandler()
+    handler.setFormatter(InertFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+
+
+def log_progress() -> None:
+    """For commands that keep running: also log INFO, from Drainline and from users' handlers."""
+    logging.getLogger().setLevel(logging.INFO)
+
+
+class InertFormatter(logging.Formatter):
+    """Only a record's first line starts at the margin, so no text can pose as another record."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return inert(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(map(inert, super().format(record).split("\n")))
+
+
+def _escape(character: str) -> str:
+    return {"\n": "\\n", "\r": "\\r", "\t": "\\t"}.get(character, f"\\u{ord(character):04x}")
+
+
+def _print(text: str) -> None:
+    if not _write(sys.stdout, text):
+        raise typer.Exit(_CLOSED_PIPE)
+
+
+def _write(stream: TextIO, text: str) -> bool:
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        # Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True

@@ -1,0 +1,100 @@
+"""Sending many turns in order, and telling what became of them."""
+
+import asyncio
+from collections.abc import Sequence
+
+from drainline.cli import output
+from drainline.cli.turnfile import Line
+from drainline.client import Client, TurnHandle
+from drainline.errors import DrainlineError, ResultTimeout
+from drainline.protocol.events import COMPLETED
+
+WINDOW = 500
+"""Turns in flight at once, and so the most that a failure can leave in doubt."""
+
+
+async def send_all(client: Client, lines: Sequence[Line]) -> list[TurnHandle]:
+    sent: dict[int, TurnHandle] = {}
+    begun = 0
+
+    async def send(index: int) -> None:
+        sent[index] = await client.submit(**lines[index].fields)
+
+    try:
+        while begun < len(lines):
+            window = range(begun, min(begun + WINDOW, len(lines)))
+            begun = window.stop
+            for error in await asyncio.gather(*map(send, window), return_exceptions=True):
+                if error is not None:
+                    raise error
+    except DrainlineError as error:
+        raise DrainlineError(f"{error} {_progress(lines, sent, begun)}") from None
+    except asyncio.CancelledError:
+        output.note(f"Interrupted. {_progress(lines, sent, begun)}")
+        raise
+    return [sent[index] for index in range(len(lines))]
+
+
+def print_receipts(sent: Sequence[TurnHandle], as_json: bool) -> None:
+    if as_json:
+        for turn in sent:
+            output.print_json({"session": turn.session, "turn_id": turn.id})
+    elif len(sent) == 1:
+        output.say(f"Sent turn {sent[0].id} to session {sent[0].session}.")
+    else:
+        sessions = output.count(len({turn.session for turn in sent}), "session")
+        output.say(f"Sent {output.count(len(sent), 'turn')} to {sessions}.")
+
+
+async def print_outcomes(
+    pool: str, sent: Sequence[TurnHandle], timeout: str | None, as_json: bool
+) -> bool:
+    """Print each outcome in the order sent, and return whether all turns completed."""
+    waits = [asyncio.create_task(turn.result(timeout)) for turn in sent]
+    late: list[TurnHandle] = []
+    completed = 0
+    try:
+        for turn, wait in zip(sent, waits, strict=True):
+            try:
+                event = await wait
+            except ResultTimeout:
+                late.append(turn)
+            else:
+                output.print_completion(event, as_json)
+                completed += event.outcome == COMPLETED
+    finally:
+        for wait in waits:
+            wait.cancel()
+        await asyncio.gather(*waits, return_exceptions=True)
+    if late:
+        others = f" and {len(late) - 1:,} more" if late[1:] else ""
+        raise DrainlineError(
+            f"No outcome within {timeout} for turn {late[0].id!r} of session {late[0].session!r}"
+            f"{others}. Nothing was cancelled. Watch with `drainline tail {pool} --from-start`, "
+            f"or see whether a worker runs with `drainline status {pool}`."
+        )
+    return completed == len(sent)
+
+
+def _progress(lines: Sequence[Line], sent: dict[int, TurnHandle], begun: int) -> str:
+    states = {
+        "Sent": sorted(sent),
+        "Not confirmed": [index for index in range(begun) if index not in sent],
+        "Not sent": list(range(begun, len(lines))),
+    }
+    told = " ".join(
+        f"{state}: {output.count(len(indexes), 'turn')} (line {_spans(lines, indexes)})."
+        for state, indexes in states.items()
+        if indexes
+    )
+    return f"{told} A turn with a turn_id is safe to send again."
+
+
+def _spans(lines: Sequence[Line], indexes: list[int]) -> str:
+    among = set(indexes)
+    firsts = (lines[index].number for index in indexes if index - 1 not in among)
+    lasts = (lines[index].number for index in indexes if index + 1 not in among)
+    return ", ".join(
+        str(first) if first == last else f"{first}-{last}"
+        for first, last in zip(firsts, lasts, strict=True)
+    )

@@ -1,0 +1,136 @@
+"""`status`: a pool at a glance."""
+
+from typing import TYPE_CHECKING
+
+from drainline.cli import output
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+from drainline.protocol.durations import describe
+
+if TYPE_CHECKING:
+    from drainline.ops.status import CordonStatus, PartitionStatus, Status
+
+_LISTED = 5
+
+
+def status(
+    pool: PoolName,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Show workers, each partition's owner and frontier, drains and refused commands."""
+    import asyncio
+
+    from drainline.cli.running import open_log
+    from drainline.ops.status import read_status
+
+    async def read() -> "Status":
+        async with open_log(pool, bootstrap, kafka_config) as (log, names):
+            return await read_status(log, names)
+
+    found = asyncio.run(read())
+    if as_json:
+        output.print_json(found)
+    else:
+        print_status(found)
+    for warning in found.warnings:
+        output.warn(warning)
+
+
+def print_status(found: "Status") -> None:
+    settings = found.settings
+    output.say(
+        f"Pool {found.pool}: {output.count(settings.partitions, 'partition')}, {settings.format}, "
+        f"min-workers {settings.min_workers}, control version {found.control_version}, "
+        f"ledger {found.ledger}"
+    )
+    output.say()
+    _print_workers(found)
+    output.say()
+    output.print_table(
+        [
+            "partition",
+            "owner",
+            "epoch",
+            "frontier",
+            "open",
+            "held",
+            "unread",
+            "gaps",
+            "lost",
+            "age",
+        ],
+        map(_partition_row, found.partitions),
+    )
+    _print_restrictions(found)
+    if found.refused:
+        output.say()
+        output.print_table(
+            ["refused at", "command", "by", "why"],
+            (
+                [
+                    output.clock_time(decision.at),
+                    decision.command.action if decision.command else "(unreadable)",
+                    (decision.command and decision.command.by) or "-",
+                    decision.detail,
+                ]
+                for decision in found.refused[-_LISTED:]
+            ),
+        )
+
+
+def _print_workers(found: "Status") -> None:
+    if not found.workers:
+        output.say("No worker is running. Start one with `drainline worker MODULE:POOL`.")
+        return
+    output.print_table(
+        ["worker", "state", "version", "started", "partitions"],
+        (
+            [
+                worker.name,
+                worker.state,
+                worker.version,
+                output.clock_time(worker.started_at),
+                None if worker.partitions is None else " ".join(map(str, worker.partitions)) or "-",
+            ]
+            for worker in found.workers
+        ),
+    )
+
+
+def _partition_row(row: "PartitionStatus") -> list[object]:
+    if row.age_ms is None:
+        return [row.partition, *[None] * 9]
+    age = describe(row.age_ms) + (" (stale)" if row.stale else "")
+    counts = row.epoch, row.frontier, row.open, row.held, row.unread
+    return [row.partition, row.owner or "-", *counts, _offsets(row.gaps), _offsets(row.lost), age]
+
+
+def _offsets(ranges: list[list[int]] | None) -> str:
+    spans = [str(a) if b == a + 1 else f"{a}-{b - 1}" for a, b in ranges or ()]
+    more = f" and {len(spans) - _LISTED:,} more" if spans[_LISTED:] else ""
+    return (" ".join(spans[:_LISTED]) or "-") + more
+
+
+def _print_restrictions(found: "Status") -> None:
+    for cordon in found.cordons:
+        output.say()
+        output.say(f"Cordon {_headline(cordon)}")
+    for drain in found.drains:
+        output.say()
+        output.say(f"Drain {_headline(drain)}")
+        if not drain.blockers:
+            output.say("  drained")
+            continue
+        output.say(f"  deadline {output.clock_time(drain.deadline.at)}, then {drain.deadline.then}")
+        for blocker in drain.blockers:
+            output.say(f"  partition {blocker.partition}: {blocker.detail}")
+
+
+def _headline(cordon: "CordonStatus") -> str:
+    return (
+        f"{cordon.id} on {cordon.scope}, at stage {cordon.stage}"
+        + (", rejecting" if cordon.reject else "")
+        + (f", by {cordon.by}" if cordon.by else "")
+        + (f": {cordon.reason}" if cordon.reason else "")
+    )

@@ -1,0 +1,75 @@
+"""`tail`: follow a pool's completions."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from drainline.cli import output
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+from drainline.errors import UnreadableLog
+
+if TYPE_CHECKING:
+    from drainline.ports import Reader
+
+
+def tail(
+    pool: PoolName,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with the oldest that Kafka still holds.")
+    ] = False,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Print turns' outcomes as they are committed, until Ctrl-C."""
+    import asyncio
+
+    from drainline.cli.running import open_log, run_until_stopped
+    from drainline.reading.control import open_control
+    from drainline.reading.scan import open_reader
+
+    async def follow(stop: asyncio.Event) -> None:
+        async with open_log(pool, bootstrap, kafka_config) as (log, names):
+            async with open_control(log, names) as control:
+                partitions = range(control.state.settings.partitions)
+            extents = await log.extents(names.completions, partitions)
+            output.note(f"Following {names.completions}. Ctrl-C stops.")
+            async with open_reader(log) as reader:
+                tasks: list[asyncio.Task[object]] = [asyncio.create_task(stop.wait())]
+                for partition, extent in extents.items():
+                    start = extent.start if from_start else extent.stable
+                    work = _print_from(reader, names.completions, partition, start, as_json)
+                    tasks.append(asyncio.create_task(work))
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+                done.pop().result()
+
+    run_until_stopped(follow)
+
+
+async def _print_from(
+    reader: "Reader", topic: str, partition: int, offset: int, as_json: bool
+) -> None:
+    from contextlib import closing
+
+    from drainline.ports import OutOfRange
+    from drainline.wire.events import decode_completion
+
+    while True:
+        try:
+            with closing(reader.follow(topic, partition, offset)) as feed:
+                while True:
+                    for record in (await feed.next()).records:
+                        try:
+                            output.print_completion(decode_completion(record.value), as_json)
+                        except UnreadableLog as error:
+                            output.warn(f"Skipped offset {record.offset} of {partition}: {error}")
+        except OutOfRange as error:
+            if error.offset >= error.extent.start:
+                raise
+            offset = error.extent.start
+            output.warn(
+                f"Partition {partition} was deleted up to offset {offset} while it was read."
+            )

@@ -1,0 +1,197 @@
+"""A pool at a glance. `dataclasses.asdict` of a `Status` is what `status --json` prints."""
+
+import time
+from dataclasses import dataclass, field
+
+from drainline.ports import Extent, Log
+from drainline.protocol import evidence
+from drainline.protocol.control.restrictions import Deadline, Restriction
+from drainline.protocol.control.state import ControlState, Decision, Settings
+from drainline.protocol.durations import describe
+from drainline.protocol.evidence import Blocker
+from drainline.protocol.frontier import Frontier
+from drainline.protocol.policy import Scope
+from drainline.reading.control import open_control
+from drainline.reading.frontiers import Frontiers
+from drainline.reading.scan import open_reader
+from drainline.wire.names import Names
+
+STALE_AFTER_MS = 15_000
+"""A running ledger republishes even an idle frontier several times in this span."""
+
+
+@dataclass
+class PartitionStatus:
+    """As of the partition's newest frontier. Without one, what only a ledger knows is None."""
+
+    partition: int
+    input_end: int
+    """The next offset on the turns topic."""
+    owner: str | None = None
+    epoch: int | None = None
+    frontier: int | None = None
+    open: int | None = None
+    held: int | None = None
+    gaps: list[list[int]] | None = None
+    lost: list[list[int]] | None = None
+    unread: int | None = None
+    """Offsets that the owner had yet to read. Other producers' transaction markers count too."""
+    age_ms: int | None = None
+    stale: bool = True
+
+
+@dataclass
+class WorkerStatus:
+    """A process that said hello. One that died stays until another worker fences it."""
+
+    name: str
+    process: str
+    version: str
+    started_at: int
+    state: str
+    """serving, cordoned or fenced."""
+    partitions: list[int] | None
+    """Those that it owns, or None unless every partition has a frontier."""
+
+
+@dataclass
+class CordonStatus:
+    id: str
+    scope: Scope
+    stage: str
+    reject: bool
+    created_at: int
+    by: str | None
+    reason: str | None
+
+
+@dataclass
+class DrainStatus(CordonStatus):
+    deadline: Deadline
+    blockers: list[Blocker]
+    """Empty once the scope is drained."""
+
+
+@dataclass
+class Status:
+    pool: str
+    read_at: int
+    control_version: int
+    settings: Settings
+    ledger: str
+    """running, partial (some frontiers are absent or stale) or missing (all are)."""
+    workers: list[WorkerStatus]
+    partitions: list[PartitionStatus]
+    drains: list[DrainStatus]
+    cordons: list[CordonStatus]
+    refused: list[Decision]
+    """The most recent commands that changed nothing because they were refused, oldest first."""
+    warnings: list[str]
+    unresolved: list[object] = field(default_factory=list)
+    """Turns that wait for an operator's verdict on a side effect."""
+
+
+async def read_status(log: Log, names: Names, *, now: int | None = None) -> Status:
+    """Read the frontiers, then the control topic's end. `now` is epoch ms, to judge ages by."""
+    async with open_control(log, names) as control, open_reader(log) as reader:
+        count = control.state.settings.partitions
+        frontiers = await Frontiers(log, reader, names, count).read()
+        inputs = await log.extents(names.turns, range(count))
+        turns_topic = await log.topic(names.turns)
+        # Last, because a drain is only drained if it is still in force after its evidence.
+        state = await control.refresh()
+    now = time.time_ns() // 1_000_000 if now is None else now
+    partitions = [_partition(p, inputs[p], frontiers.get(p), now) for p in range(count)]
+    ledger, warnings = _ledger(names.pool, partitions)
+    if turns_topic is not None and turns_topic.partitions > count:
+        warnings.append(
+            f"{names.turns} has {turns_topic.partitions} partitions, but the pool was created "
+            f"with {count}. Producers that hash keys now misplace turns: send to the first "
+            f"{count} only, as Drainline's client does, or move to a new pool."
+        )
+    starts = {p: extent.start for p, extent in inputs.items()}
+    drains, cordons = [], []
+    for restriction in state.active():
+        cordon = _cordon(restriction)
+        if restriction.deadline is None:
+            cordons.append(cordon)
+        else:
+            blockers = evidence.blockers(restriction, count, frontiers, starts)
+            drains.append(
+                DrainStatus(**vars(cordon), deadline=restriction.deadline, blockers=blockers)
+            )
+    return Status(
+        pool=names.pool,
+        read_at=now,
+        control_version=state.version,
+        settings=state.settings,
+        ledger=ledger,
+        workers=_workers(state, frontiers),
+        partitions=partitions,
+        drains=drains,
+        cordons=cordons,
+        refused=list(state.refusals),
+        warnings=warnings,
+    )
+
+
+def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> PartitionStatus:
+    if known is None:
+        return PartitionStatus(number, input.end)
+    age = max(0, now - known.published_at)
+    return PartitionStatus(
+        partition=number,
+        input_end=input.end,
+        owner=known.owner,
+        epoch=known.epoch,
+        frontier=known.frontier,
+        open=known.open,
+        held=known.held,
+        gaps=known.gaps,
+        lost=known.lost,
+        unread=max(0, input.end - max(known.position, input.start)),
+        age_ms=age,
+        stale=age > STALE_AFTER_MS,
+    )
+
+
+def _ledger(pool: str, partitions: list[PartitionStatus]) -> tuple[str, list[str]]:
+    stale = [str(p.partition) for p in partitions if p.stale]
+    if not stale:
+        return "running", []
+    if len(stale) < len(partitions):
+        return "partial", [
+            f"No ledger has a recent frontier for partition {', '.join(stale)}. "
+            "If a ledger has only just started, look again; otherwise check its log."
+        ]
+    ages = [p.age_ms for p in partitions if p.age_ms is not None]
+    fact = (
+        f"the newest frontier is {describe(min(ages))} old, and so are the partitions' figures"
+        if ages
+        else "no frontier has been published, so owners and open turns are unknown"
+    )
+    return "missing", [
+        f"The ledger is missing: {fact}. Turns run without it, but drains cannot finish. "
+        f"Start it with `drainline ledger {pool}`."
+    ]
+
+
+def _workers(state: ControlState, frontiers: dict[int, Frontier]) -> list[WorkerStatus]:
+    serving = {process.process for process in state.serving()}
+    complete = len(frontiers) == state.settings.partitions
+    owners = {p: h.process for p, known in frontiers.items() for h in known.holders if h.owns}
+    return [
+        WorkerStatus(
+            each.worker,
+            each.process,
+            each.version,
+            each.started_at,
+            "serving" if each.process in serving else "fenced" if each.fenced else "cordoned",
+            [p for p, owner in owners.items() if owner == each.process] if complete else None,
+        )
+        for each in sorted(state.present(), key=lambda process: process.worker)
+    ]
+
+
+def _cordon(r: Restriction) -> CordonStatus:
+    return CordonStatus(r.id, r.scope, r.stage, r.reject, r.created_at, r.by, r.reason)
