@@ -1,0 +1,34 @@
+"""Where a ledger keeps its RocksDB files."""
+
+import fcntl
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from drainline.errors import InvalidInput
+from drainline.wire.journal import STORE_FORMAT
+
+
+@contextmanager
+def claim_directory(data: Path | None, pool_id: str) -> Iterator[Path]:
+    """Lock a directory under `data` that no other pool, or other format, has ever used."""
+    with ExitStack() as stack:
+        try:
+            if data is None:
+                data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainline-")))
+            directory = data.absolute() / f"ledger-{quote(pool_id, safe='')}-{STORE_FORMAT}"
+            directory.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context((directory / "lock").open("a"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InvalidInput(
+                f"Another ledger of this pool is using {data}. Give each its own `--data`."
+            ) from None
+        except OSError as error:
+            raise InvalidInput(
+                f"The ledger cannot keep its data in {data or 'a temporary directory'}: "
+                f"{error.strerror}. Give `--data` a directory that it may write."
+            ) from None
+        yield directory

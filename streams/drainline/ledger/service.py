@@ -1,0 +1,123 @@
+"""Run a ledger: check the pool, then keep the Faust app and the pacer going until told to stop."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+
+from drainline.errors import ClusterError
+from drainline.kafka import Connection, KafkaLog
+from drainline.ledger.app import Ledger, Stumbled, may_heal, now
+from drainline.ledger.directory import claim_directory
+from drainline.ledger.security import credentials
+from drainline.ops.pacer import pace
+from drainline.ports import Log, OutOfRange
+from drainline.reading.control import open_control
+from drainline.wire.names import Names
+
+logger = logging.getLogger("drainline.ledger")
+
+_RESTART = 1.0
+
+
+async def run_ledger(
+    pool: str,
+    connection: Connection,
+    *,
+    data: Path | None,
+    stop: asyncio.Event,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Publish frontiers and pace drains until `stop` is set.
+
+    `data` holds the table's files, or None for a temporary directory. `on_ready` is called once,
+    when the ledger has joined its group and recovered its share of the table.
+    """
+    with _quiet():
+        ready = cache(on_ready or (lambda: None))
+        await _race(stop.wait(), _serve(Names(pool), connection, data, ready))
+
+
+async def _serve(
+    names: Names, connection: Connection, data: Path | None, ready: Callable[[], None]
+) -> None:
+    login = credentials(connection.properties)
+    async with KafkaLog(connection, names) as log, open_control(log, names) as control:
+        settings = control.state.settings
+        await _check_topics(log, names)
+        with claim_directory(data, settings.pool_id) as directory:
+
+            def build() -> Ledger:
+                return Ledger(names, settings, connection.bootstrap, login, directory)
+
+            await _race(_supervise(log, build, ready), pace(log, names, control, now))
+
+
+async def _check_topics(log: Log, names: Names) -> None:
+    counts = []
+    for topic in (names.journal, names.changelog, names.frontiers):
+        if (info := await log.topic(topic)) is None:
+            raise ClusterError(f"There is no topic {topic}. Run `drainline init {names.pool}`.")
+        counts.append(info.partitions)
+        if info.partitions != counts[0]:
+            raise ClusterError(
+                f"{topic} has {info.partitions} partitions and {names.journal} has {counts[0]}, "
+                "but the ledger pairs them by number. Add partitions to the smaller one."
+            )
+
+
+async def _supervise(log: Log, build: Callable[[], Ledger], ready: Callable[[], None]) -> None:
+    while True:
+        ledger = build()
+        try:
+            await ledger.run(ready)
+        except Stumbled as stumble:
+            cause = stumble.__cause__
+            if isinstance(cause, OffsetOutOfRangeError):
+                [((topic, partition), offset)] = cause.args[0].items()
+                extents = await log.extents(topic, [partition])
+                raise OutOfRange(topic, partition, offset, extents[partition]) from None
+            if not may_heal(cause):
+                if isinstance(cause, KafkaError):
+                    raise ClusterError(
+                        f"Kafka refused the ledger: {cause}. Check its credentials, and compare "
+                        "its ACLs with `drainline init --print`."
+                    ) from None
+                if not ledger.joined:
+                    raise ClusterError(
+                        f"The ledger could not start: {cause}. If its data directory is damaged, "
+                        "delete it: the table is restored from Kafka."
+                    ) from cause
+            logger.warning("Restarting the Faust app after %r", cause)
+        await asyncio.sleep(_RESTART)
+
+
+async def _race(*work: Coroutine[None, None, object]) -> None:
+    """Run until the first ends, wait for the others to be cancelled, and raise its error."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """These libraries log every rebalance and retry, some as errors. Show that only at DEBUG."""
+    libraries = [logging.getLogger(name) for name in ("faust", "mode", "aiokafka")]
+    unset = [library for library in libraries if library.level == logging.NOTSET]
+    for library in unset:
+        library.setLevel(logging.INFO if logger.isEnabledFor(logging.DEBUG) else logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for library in unset:
+            library.setLevel(logging.NOTSET)

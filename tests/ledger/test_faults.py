@@ -1,0 +1,80 @@
+"""Ledger processes that are killed, frozen and run side by side, while the journal grows."""
+
+import asyncio
+import itertools
+import shutil
+import signal
+from contextlib import asynccontextmanager
+
+from drainline.protocol import entries as e
+from tests.ledger.rig import PARTITIONS, PATIENCE, admit, claim, finish, until
+
+BOTH = set(range(PARTITIONS))
+
+
+@asynccontextmanager
+async def load(rig):
+    """Yields a function that waits until the frontiers have all that is written so far."""
+    ends = {p: await rig.write(p, claim(), e.Intake(0, 1), admit(0)) for p in BOTH}
+    done = asyncio.Event()
+
+    async def write():
+        for n in itertools.count(1):
+            for p in BOTH:
+                if n % 4 == 0:
+                    await rig.write(p, finish(0), e.Intake(n, n + 9), abort=True)
+                finished = [finish(n - 1)] if n % 7 != 1 else []
+                ends[p] = await rig.write(p, e.Intake(n, n + 1), admit(n), *finished)
+            if done.is_set():
+                return
+            await asyncio.sleep(0.05)
+
+    async def caught_up():
+        for p, end in list(ends.items()):
+            await rig.frontier(p, end)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(write())
+        yield caught_up
+        done.set()
+    await caught_up()
+
+
+async def test_a_killed_ledger_comes_back_with_a_wiped_disk(rig):
+    ledger = rig.spawn("a")
+    async with load(rig) as caught_up:
+        await rig.stored(0, 10)
+        ledger.kill()
+        shutil.rmtree(ledger.data)
+        ledger = rig.spawn("a")
+        await until(lambda: ledger.partitions == BOTH)
+        await caught_up()
+    await rig.assert_never_wrong()
+
+    ledger.process.terminate()
+    assert ledger.process.wait(PATIENCE) == 0
+    assert set(ledger.output.splitlines()) == {"drainline.ledger: Folding journal partitions: 0, 1"}
+
+
+async def test_two_ledgers_share_the_partitions_and_a_thawed_one_is_never_wrong(rig):
+    def shared():
+        return len(a.partitions) == len(b.partitions) == 1 and a.partitions != b.partitions
+
+    a, b = rig.spawn("a"), rig.spawn("b")
+    async with load(rig) as caught_up:
+        await until(shared)
+        await caught_up()
+
+        a.process.send_signal(signal.SIGSTOP)
+        await until(lambda: b.partitions == BOTH)
+        await caught_up()
+
+        a.process.send_signal(signal.SIGCONT)
+        await until(shared)
+        await caught_up()
+
+        b.process.terminate()
+        await until(lambda: a.partitions == BOTH)
+    await rig.assert_never_wrong()
+    assert b.process.wait(PATIENCE) == 0
+    assert "Restarting" not in a.output + b.output
