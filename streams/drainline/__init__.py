@@ -1,0 +1,47 @@
+"""Pools of long-lived AI agent sessions on Apache Kafka."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from drainline.authoring.pool import Pool as Pool
+    from drainline.authoring.turn import Session as Session
+    from drainline.authoring.turn import Turn as Turn
+    from drainline.client import Client as Client
+    from drainline.client import SyncClient as SyncClient
+    from drainline.client import TurnHandle as TurnHandle
+    from drainline.errors import ClusterError as ClusterError
+    from drainline.errors import DrainlineError as DrainlineError
+    from drainline.errors import InvalidInput as InvalidInput
+    from drainline.errors import TurnFailed as TurnFailed
+    from drainline.errors import UnknownPool as UnknownPool
+    from drainline.protocol.events import Completion as Completion
+    from drainline.reading.sessions import SessionView as SessionView
+
+# Imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Client": "client",
+    "ClusterError": "errors",
+    "Completion": "protocol.events",
+    "DrainlineError": "errors",
+    "InvalidInput": "errors",
+    "Pool": "authoring.pool",
+    "Session": "authoring.turn",
+    "SessionView": "reading.sessions",
+    "SyncClient": "client",
+    "Turn": "authoring.turn",
+    "TurnFailed": "errors",
+    "TurnHandle": "client",
+    "UnknownPool": "errors",
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'drainline' has no attribute {name!r}")
+        return getattr(import_module(f"drainline.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_HOMES]

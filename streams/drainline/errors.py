@@ -75,3 +75,15 @@ class ClientClosed(DrainlineError):
             "The client is closed. Turns that were sent go on: open a new client, and find them "
             "with `client.turn(session, turn_id)`."
         )
+
+
+class StaleControlVersion(DrainlineError):
+    """A command expected another control version, so it changed nothing."""
+
+    exit_code = 6
+
+
+class OverBudget(DrainlineError):
+    """A command would leave fewer workers than `min_workers`, so it changed nothing."""
+
+    exit_code = 5

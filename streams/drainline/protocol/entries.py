@@ -23,7 +23,6 @@ class Release:
 @dataclass
 class Return:
     session: str
-    drain: str | None = None
 
 
 @dataclass
@@ -93,6 +92,12 @@ class Start:
 
 
 @dataclass
+class Interrupt:
+    offset: int
+    drain: str | None
+
+
+@dataclass
 class Change:
     """What a turn did to its session's state and history. Values are JSON text."""
 
@@ -135,6 +140,7 @@ Entry = (
     | Unhold
     | Dismiss
     | Start
+    | Interrupt
     | Finish
 )
 

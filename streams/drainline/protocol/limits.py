@@ -23,6 +23,8 @@ MAX_WAITING_IN_SESSION = 10_000
 MAX_WAITING_IN_PARTITION = 25_000
 MAX_INDEX_BYTES = 4 * MIB
 """The ids of one partition's open turns, which must fit in the ledger's value."""
+MAX_IDLE_HOOKS = 10_000
+"""Session hooks that one worker leaves open between turns. A release must list them all."""
 
 _POOL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")

@@ -1,6 +1,9 @@
 """The journal's records, and stored forms of its fold."""
 
-from typing import get_args
+import io
+from typing import Any, get_args
+
+import fastavro
 
 from drainline.errors import InvalidInput, UnreadableLog
 from drainline.ports import Record
@@ -10,7 +13,9 @@ from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, 
 from drainline.wire import avro
 
 _POLICY = (Policy, Cordon, Scope, AcceptedLoss)
-_BATCH = avro.Codec(avro.load("journal"), (Batch, Change, *get_args(Entry), *_POLICY))
+_JOURNAL = avro.load("journal")
+_BATCH = avro.Codec(_JOURNAL, (Batch, Change, *get_args(Entry), *_POLICY))
+_HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][:2]})
 _PARTITION = avro.load("partition")
 _SNAPSHOT = avro.Codec(_PARTITION, (Snapshot, PartitionState, Party, Tally, OpenTurn, *_POLICY))
 _TURN = avro.Codec(avro.part(_PARTITION, "OpenTurn"), (OpenTurn,))
@@ -33,6 +38,17 @@ def decode_batch(partition: int, record: Record) -> Batch:
             "have the right to write the journal."
         ) from None
     return batch
+
+
+def peek_batch(record: Record) -> tuple[str, int] | None:
+    """A batch's writer and sequence number, without decoding its entries."""
+    data = record.value or b""
+    if not data.startswith(_BATCH.header):
+        return None
+    buffer = io.BytesIO(data)
+    buffer.seek(len(_BATCH.header))
+    head: Any = fastavro.schemaless_reader(buffer, _HEAD, None)
+    return head["writer"], head["sequence"]
 
 
 def size_of(entry: Entry) -> int:

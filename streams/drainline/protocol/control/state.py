@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from drainline.errors import InvalidInput
+from drainline.errors import InvalidInput, OverBudget, StaleControlVersion
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.restrictions import Restriction
 from drainline.protocol.policy import AcceptedLoss, Policy
@@ -49,6 +49,12 @@ class Decision:
     @property
     def refused(self) -> bool:
         return self.result not in (APPLIED, UNCHANGED)
+
+    def raise_if_refused(self) -> "Decision":
+        if self.refused:
+            errors = {STALE: StaleControlVersion, OVER_BUDGET: OverBudget}
+            raise errors.get(self.result, InvalidInput)(self.detail)
+        return self
 
 
 class Refused(Exception):

@@ -25,8 +25,12 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Unhold: intake.unhold,
     e.Dismiss: intake.dismiss,
     e.Start: turns.start,
+    e.Interrupt: turns.interrupt,
     e.Finish: turns.finish,
 }
+
+FREEING = (e.Claim, e.Release, e.Fenced, e.Inherit)
+"""Entries that can change the holder of any session, and so interrupt its running turn."""
 
 
 def apply(

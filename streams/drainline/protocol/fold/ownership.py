@@ -5,7 +5,6 @@ from dataclasses import replace
 from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Beat, Claim, Fenced, Inherit, Release, Return
 from drainline.protocol.fold.intake import adopt_policy
-from drainline.protocol.fold.turns import tally
 from drainline.protocol.state import QUEUED, RUNNING, PartitionState, Party
 
 _FENCES_REMEMBERED = 32
@@ -43,8 +42,7 @@ def give_back(state: PartitionState, writer: str, entry: Return, _: Contents | N
     if state.holder(entry.session) != writer:
         return False
     state.keepers.pop(entry.session, None)
-    if _interrupt(state, entry.session) and entry.drain is not None:
-        tally(state, entry.drain).moved += 1
+    _interrupt(state, entry.session)
     _dismiss_if_idle(state, writer)
     return True
 
@@ -96,12 +94,10 @@ def _disown(state: PartitionState) -> None:
             _interrupt(state, session)
 
 
-def _interrupt(state: PartitionState, session: str) -> bool:
+def _interrupt(state: PartitionState, session: str) -> None:
     turn = state.head(session)
-    if turn is None or turn.status != RUNNING:
-        return False
-    turn.status = QUEUED
-    return True
+    if turn is not None and turn.status == RUNNING:
+        turn.status = QUEUED
 
 
 def _dismiss_if_idle(state: PartitionState, writer: str) -> None:

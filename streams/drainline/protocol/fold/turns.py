@@ -1,9 +1,9 @@
 """The life of an admitted turn, which only its session's holder may write."""
 
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Finish, Start
+from drainline.protocol.entries import Finish, Interrupt, Start
 from drainline.protocol.events import EXPIRED
-from drainline.protocol.state import HELD, RUNNING, OpenTurn, PartitionState, Tally
+from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState, Tally
 
 _TALLIES_REMEMBERED = 64
 
@@ -16,6 +16,16 @@ def start(state: PartitionState, writer: str, entry: Start, _: Contents | None) 
     return True
 
 
+def interrupt(state: PartitionState, writer: str, entry: Interrupt, _: Contents | None) -> bool:
+    turn = _held_by(state, writer, entry.offset)
+    if turn is None or turn.status != RUNNING:
+        return False
+    turn.status = QUEUED
+    if entry.drain is not None:
+        _tally(state, entry.drain).moved += 1
+    return True
+
+
 def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents | None) -> bool:
     turn = _held_by(state, writer, entry.offset)
     if turn is None:
@@ -23,7 +33,7 @@ def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents
     state.remove(turn)
     state.highest_final = max(state.highest_final, entry.offset)
     if entry.drain is not None:
-        counts = tally(state, entry.drain)
+        counts = _tally(state, entry.drain)
         if entry.outcome == EXPIRED:
             counts.expired += 1
         else:
@@ -33,7 +43,7 @@ def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents
     return True
 
 
-def tally(state: PartitionState, drain: str) -> Tally:
+def _tally(state: PartitionState, drain: str) -> Tally:
     for counts in state.tallies:
         if counts.drain == drain:
             return counts

@@ -1,0 +1,1 @@
+"""What the author of an agent sees."""

@@ -1,0 +1,44 @@
+"""One attempt's view of what its session remembers."""
+
+from functools import cached_property
+
+from drainline.authoring.history import History
+from drainline.authoring.state import State
+from drainline.protocol import limits
+from drainline.protocol.contents import Contents, Head
+from drainline.protocol.entries import Change
+from drainline.protocol.events import Completion
+from drainline.wire.events import decode_completion
+
+
+class Memory:
+    """Each part is opened on first use. Nothing is stored until the turn completes."""
+
+    def __init__(self, contents: Contents, session: str) -> None:
+        self._contents, self._session = contents, session
+
+    @cached_property
+    def state(self) -> State:
+        return State(self._contents, self._session)
+
+    @cached_property
+    def history(self) -> History:
+        return History(self._contents, self._session, self._head)
+
+    @cached_property
+    def previous(self) -> Completion | None:
+        return decode_completion(self._head.previous) if self._head.previous else None
+
+    @cached_property
+    def _head(self) -> Head:
+        return self._contents.head(self._session) or Head()
+
+    def change(self) -> Change:
+        """What the turn changed. Raises `InvalidInput` if that cannot be stored."""
+        change = Change()
+        if "state" in vars(self):
+            self.state.record(change)
+        if "history" in vars(self):
+            self.history.record(change)
+        limits.check_size(change.size(), limits.MAX_CHANGE, "The change to state and history")
+        return change

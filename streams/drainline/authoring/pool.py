@@ -1,0 +1,170 @@
+"""A pool: a name, a handler and their options."""
+
+import inspect
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, TypeVar, overload
+
+from drainline.authoring.turn import Session, Turn
+from drainline.errors import InvalidInput
+from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.limits import check_pool_name
+
+Handler = Callable[[Turn], Awaitable[Any]]
+Hook = Callable[[Session], AsyncIterator[Any]]
+Lifespan = Callable[..., Any] | AbstractAsyncContextManager[Any]
+
+_H = TypeVar("_H", bound=Handler)
+_K = TypeVar("_K", bound=Hook)
+
+
+class Pool:
+    """The sessions that one handler serves.
+
+    Args:
+        name: The prefix of the pool's topics.
+        lifespan: An async context manager, or a function that returns one, entered once per
+            process. Its value is `turn.deps`.
+        concurrency: How many turns one worker runs at once.
+        turn_timeout: How long one attempt may run before the turn fails.
+        dedup_window: How long after its outcome a repeated `turn_id` is still a duplicate.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        lifespan: Lifespan | None = None,
+        concurrency: int = 1000,
+        turn_timeout: Duration = "1h",
+        dedup_window: Duration = "7d",
+    ) -> None:
+        self.name = check_pool_name(name)
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise InvalidInput(f"concurrency is {concurrency!r}. Give a whole number from 1.")
+        self.concurrency = concurrency
+        self.turn_timeout_ms = to_ms(turn_timeout, "turn_timeout")
+        if not self.turn_timeout_ms:
+            raise InvalidInput("turn_timeout is zero, so no turn could run. Give a longer one.")
+        self.dedup_window_ms = to_ms(dedup_window, "dedup_window")
+        if not (lifespan is None or callable(lifespan) or hasattr(lifespan, "__aenter__")):
+            raise InvalidInput(_NOT_A_LIFESPAN)
+        self._lifespan = lifespan
+        self._handler: Handler | None = None
+        self._parse: Callable[[str], Any] = json.loads
+        self.hook: Callable[[Session], AbstractAsyncContextManager[Any]] | None = None
+        self.hook_idle_ms = 0
+
+    def __repr__(self) -> str:
+        return f"Pool({self.name!r})"
+
+    @overload
+    def handler(self, function: _H, /, *, input: Any = None) -> _H: ...
+    @overload
+    def handler(self, /, *, input: Any = None) -> Callable[[_H], _H]: ...
+    def handler(self, function: Handler | None = None, /, *, input: Any = None) -> Any:
+        """Mark the async function that runs every turn. What it returns is the turn's output.
+
+        `input` is a Pydantic model, a dataclass or any other type that Pydantic validates. A turn
+        that does not fit it is rejected.
+        """
+        if function is None:
+            return lambda function: self.handler(function, input=input)
+        if self._handler is not None:
+            raise InvalidInput(f"Pool {self.name!r} already has a handler. Branch inside that one.")
+        if not _is_async(function):
+            raise InvalidInput(
+                "A handler must be an `async def` that returns its output. Run blocking code "
+                "inside it with `await asyncio.to_thread(...)`."
+            )
+        if input is not None:
+            self._parse = _validator(input)
+        self._handler = function
+        return function
+
+    @overload
+    def session(self, function: _K, /, *, idle: Duration = "10m") -> _K: ...
+    @overload
+    def session(self, /, *, idle: Duration = "10m") -> Callable[[_K], _K]: ...
+    def session(self, function: Hook | None = None, /, *, idle: Duration = "10m") -> Any:
+        """Mark an async generator that owns what a session keeps alive in this process.
+
+        It yields `turn.local` before the session's first turn here, and resumes when the session
+        moves, is fenced, or has had no turn for `idle`.
+        """
+        if function is None:
+            return lambda function: self.session(function, idle=idle)
+        if self.hook is not None:
+            raise InvalidInput(f"Pool {self.name!r} already has a session hook. Extend that one.")
+        if not inspect.isasyncgenfunction(function):
+            raise InvalidInput("A session hook must be an `async def` that yields once.")
+        self.hook_idle_ms = to_ms(idle, "idle")
+        self.hook = asynccontextmanager(function)
+        return function
+
+    def require_handler(self) -> Handler:
+        if self._handler is None:
+            raise InvalidInput(f"Pool {self.name!r} has no handler. Mark one with @pool.handler.")
+        return self._handler
+
+    def parse_input(self, text: str) -> Any:
+        return self._parse(text)
+
+    def open_lifespan(self) -> AbstractAsyncContextManager[Any]:
+        lifespan = self._lifespan
+        if lifespan is None:
+            return nullcontext()
+        if isinstance(lifespan, AbstractAsyncContextManager):
+            return lifespan
+        if inspect.isasyncgenfunction(lifespan):
+            lifespan = asynccontextmanager(lifespan)
+        opened = lifespan(self) if _needs_argument(lifespan) else lifespan()
+        if not isinstance(opened, AbstractAsyncContextManager):
+            if inspect.iscoroutine(opened):
+                opened.close()
+            raise InvalidInput(_NOT_A_LIFESPAN)
+        return opened
+
+
+_NOT_A_LIFESPAN = "lifespan must be an async context manager. Use an `async def` that yields once."
+
+
+def _is_async(function: object) -> bool:
+    return callable(function) and any(
+        map(inspect.iscoroutinefunction, (function, type(function).__call__))
+    )
+
+
+def _needs_argument(function: Callable[..., Any]) -> bool:
+    """Web frameworks pass their app to a lifespan, so one written that way gets the pool."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def _validator(model: Any) -> Callable[[str], Any]:
+    import pydantic  # Slow to import, and most commands never need it.
+
+    try:
+        adapter = pydantic.TypeAdapter(model)
+    except pydantic.PydanticUserError as error:
+        raise InvalidInput(
+            f"input={model!r} cannot be validated. Give a Pydantic model, a dataclass or a type."
+        ) from error
+
+    def parse(text: str) -> Any:
+        try:
+            return adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            faults = "; ".join(
+                f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}"
+                for fault in error.errors()[:10]
+            )
+            raise InvalidInput(
+                f"The input is not a valid {error.title} ({faults}). Correct it and send it again."
+            ) from None
+
+    return parse

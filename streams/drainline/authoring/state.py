@@ -1,0 +1,98 @@
+"""`turn.state`: a dict that decodes a key on first use and journals only what changed."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+from drainline.errors import InvalidInput
+from drainline.protocol import jsonvalue, limits
+from drainline.protocol.contents import Contents
+from drainline.protocol.entries import Change
+
+
+class State(MutableMapping[str, Any]):
+    """A durable dict of JSON values. `dict(state)` makes a plain one."""
+
+    def __init__(self, contents: Contents, session: str) -> None:
+        self._contents, self._session = contents, session
+        self._touched: dict[str, Any] = {}
+        self._removed: dict[str, None] = {}
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._touched:
+            stored = self._stored(key)
+            if stored is None:
+                raise KeyError(key)
+            self._touched[key] = json.loads(stored)
+        return self._touched[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._touched or self._stored(key) is not None
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not _is_text(key):
+            raise InvalidInput(f"The state key {key!r:.60} is not valid text. Use a str.")
+        self._touched[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        if self._stored(key) is not None:
+            self._removed[key] = None
+        self._touched.pop(key, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys())
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return copy.deepcopy(dict(self), memo)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    __copy__ = copy
+
+    def clear(self) -> None:
+        self.replace({})
+
+    def replace(self, values: Mapping[str, Any]) -> None:
+        values = dict(values)
+        for key in self._keys():
+            if key not in values:
+                del self[key]
+        self.update(values)
+
+    def record(self, change: Change) -> None:
+        """Add what differs from the stored state to `change`."""
+        change.removed = list(self._removed)
+        for key, value in self._touched.items():
+            data = jsonvalue.dumps(value, f"state[{key!r:.60}]").encode()
+            if data != self._stored(key):
+                limits.check_size(len(data), limits.MAX_CHANGE, f"state[{key!r:.60}]")
+                change.put[key] = data
+
+    def _stored(self, key: object) -> bytes | None:
+        if not isinstance(key, str) or not _is_text(key) or key in self._removed:
+            return None
+        return self._contents.value(self._session, key)
+
+    def _keys(self) -> list[str]:
+        kept = [key for key in self._contents.keys(self._session) if key not in self._removed]
+        return list(dict.fromkeys([*kept, *self._touched]))
+
+
+def _is_text(key: object) -> bool:
+    return isinstance(key, str) and (key.isascii() or key.encode(errors="replace").decode() == key)

@@ -1,0 +1,145 @@
+"""Group commit: one writer's entries for all its partitions, in one short transaction at a time."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from drainline.ports import Outgoing, Writer
+from drainline.protocol.entries import Batch, Entry
+from drainline.runtime.context import Context
+from drainline.runtime.tasks import Pulse
+from drainline.wire import journal
+
+_RECORD_TARGET = 256 << 10
+_BACKLOG_LIMIT = 8 << 20
+_SETTLING_ROUNDS = 3
+
+OnCommit = Callable[[int], object]
+"""Gets the journal offset of the record that holds the entry."""
+
+
+@dataclass
+class Draft:
+    """What one partition adds to the next transaction."""
+
+    entries: list[tuple[Entry, OnCommit | None]] = field(default_factory=list)
+    records: list[Outgoing] = field(default_factory=list)
+
+
+class Drafter(Protocol):
+    partition: int
+
+    def seal(self, pack: Callable[[Draft], list[Batch]]) -> None: ...
+    def committed(self) -> None: ...
+
+
+class Committer:
+    def __init__(self, context: Context, writer_id: str, writer: Writer, max_record: int) -> None:
+        self.writer_id = writer_id
+        self.room = max_record - 4096
+        """The most that one entry or one event may take, leaving space for a record's framing."""
+        self._context, self._writer = context, writer
+        self._sequences: Counter[int] = Counter()
+        self._drafters: dict[int, Drafter] = {}
+        self._announcements: list[tuple[int, Entry, asyncio.Future[int]]] = []
+        self._backlog = 0
+        self._work = asyncio.Event()
+        self._sealed = Pulse()
+
+    def expect(self, drafter: Drafter, size: int) -> None:
+        """Note that a partition has something for the next transaction."""
+        self._drafters[drafter.partition] = drafter
+        self._backlog += size
+        self._work.set()
+
+    async def keep_up(self) -> None:
+        """Wait while the next transaction is already large."""
+        await self._sealed.until(lambda: self._backlog < _BACKLOG_LIMIT)
+
+    async def announce(self, partition: int, entry: Entry) -> int:
+        """Commit an entry without applying it, and return its offset."""
+        committed: asyncio.Future[int] = asyncio.Future()
+        self._announcements.append((partition, entry, committed))
+        self._work.set()
+        return await committed
+
+    async def run(self) -> None:
+        """Commit until the writer ends, which raises `WriterEnded`."""
+        while True:
+            await self._work.wait()
+            # A quick handler finishes in these rounds, so its turn costs one transaction.
+            for _ in range(_SETTLING_ROUNDS):
+                await asyncio.sleep(0)
+            self._work.clear()
+            if self._announcements:
+                await self._commit_announcements()
+            if self._drafters:
+                await self._commit_drafts()
+
+    async def _commit_announcements(self) -> None:
+        # One kind at a time: nothing may share a transaction with a claim but other claims.
+        kind = type(self._announcements[0][1])
+        chosen = [item for item in self._announcements if type(item[1]) is kind]
+        self._announcements = [item for item in self._announcements if type(item[1]) is not kind]
+        if self._announcements:
+            self._work.set()
+        records = [self._record(p, self._batch(p, [entry])) for p, entry, _ in chosen]
+        offsets = await self._writer.commit(records)
+        for (_, _, committed), offset in zip(chosen, offsets, strict=True):
+            if not committed.done():
+                committed.set_result(offset)
+
+    async def _commit_drafts(self) -> None:
+        # 1. Seal every partition at one instant.
+        drafters, self._drafters, self._backlog = list(self._drafters.values()), {}, 0
+        transaction = _Transaction()
+        for drafter in drafters:
+            drafter.seal(partial(self._pack, transaction, drafter.partition))
+        self._sealed.fire()
+        # 2. Commit the journal, the completions and forwarded turns together.
+        offsets = await self._writer.commit(transaction.records)
+        # 3. Only now may the disk learn of it, and then whoever waits.
+        for drafter in drafters:
+            drafter.committed()
+        for index, on_commit in transaction.waiting:
+            on_commit(offsets[index])
+
+    def _pack(self, transaction: "_Transaction", partition: int, draft: Draft) -> list[Batch]:
+        batches = []
+        for group in _groups(draft.entries, min(_RECORD_TARGET, self.room)):
+            batches.append(self._batch(partition, [entry for entry, _ in group]))
+            index = len(transaction.records)
+            transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]
+            transaction.records.append(self._record(partition, batches[-1]))
+        transaction.records += draft.records
+        return batches
+
+    def _batch(self, partition: int, entries: list[Entry]) -> Batch:
+        self._sequences[partition] += 1
+        return Batch(self.writer_id, self._sequences[partition], self._context.clock.now(), entries)
+
+    def _record(self, partition: int, batch: Batch) -> Outgoing:
+        topic = self._context.names.journal
+        return Outgoing(topic, partition, self.writer_id.encode(), journal.encode_batch(batch))
+
+
+@dataclass
+class _Transaction:
+    records: list[Outgoing] = field(default_factory=list)
+    waiting: list[tuple[int, OnCommit]] = field(default_factory=list)
+
+
+def _groups(
+    entries: list[tuple[Entry, OnCommit | None]], target: int
+) -> Iterator[list[tuple[Entry, OnCommit | None]]]:
+    start = filled = 0
+    for index, (entry, _) in enumerate(entries):
+        size = journal.size_of(entry)
+        if filled and filled + size > target:
+            yield entries[start:index]
+            start, filled = index, 0
+        filled += size
+    yield entries[start:]

@@ -1,0 +1,60 @@
+"""What every part of one worker process shares."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from drainline.authoring.pool import Pool
+from drainline.ports import Clock, Log, Store, Timer
+from drainline.protocol.control.state import Settings
+from drainline.protocol.policy import Policy
+from drainline.reading.control import Control
+from drainline.wire.names import Names
+
+
+@dataclass(frozen=True)
+class Identity:
+    worker: str
+    process: str
+    version: str = "default"
+
+
+@dataclass
+class Context:
+    pool: Pool
+    identity: Identity
+    lease_ms: int
+    names: Names
+    log: Log
+    store: Store
+    clock: Clock
+    control: Control
+    deps: Any
+    crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    """Fails when code outside the supervised tasks does. A bug must end the worker, not hide."""
+    _policy: Policy = field(default_factory=Policy)
+
+    @property
+    def settings(self) -> Settings:
+        return self.control.state.settings
+
+    @property
+    def policy(self) -> Policy:
+        """The newest policy that this process has read from the control topic."""
+        if self._policy.version != self.control.state.version:
+            self._policy = self.control.state.policy()
+        return self._policy
+
+    def crash(self, error: Exception) -> None:
+        if not self.crashed.done():
+            self.crashed.set_exception(error)
+
+    def guarded(self, callback: Callable[[], object]) -> None:
+        try:
+            callback()
+        except Exception as error:
+            self.crash(error)
+
+    def call_later(self, ms: int, callback: Callable[[], object]) -> Timer:
+        return self.clock.call_later(ms, lambda: self.guarded(callback))

@@ -1,0 +1,34 @@
+"""Fencing other workers' writers, once each however many partitions ask."""
+
+import asyncio
+
+from drainline.protocol.control.commands import Command
+from drainline.protocol.state import Party
+from drainline.runtime.context import Context
+from drainline.runtime.tasks import Spawn, logger, persist
+
+
+class Fences:
+    def __init__(self, context: Context, spawn: Spawn) -> None:
+        self._context, self._spawn = context, spawn
+        self._done: dict[str, asyncio.Event] = {}
+
+    def raised(self, writer: str) -> bool:
+        """Whether that writer is known to be fenced, so that there is nobody left to spare."""
+        return writer in self._done and self._done[writer].is_set()
+
+    async def fence(self, writer: str, party: Party) -> None:
+        if writer not in self._done:
+            self._done[writer] = asyncio.Event()
+            self._spawn(self._fence(writer, party))
+        await self._done[writer].wait()
+
+    async def _fence(self, writer: str, party: Party) -> None:
+        context = self._context
+        await persist(lambda: context.log.fence(writer), f"fence {party.worker}")
+        logger.warning("Fenced worker %s (writer %s).", party.worker, writer)
+        self._done[writer].set()
+        goodbye = Command(
+            "goodbye", context.identity.worker, "fenced", process=party.process, writer=writer
+        )
+        await persist(lambda: context.control.send(goodbye), f"say goodbye for {party.worker}")

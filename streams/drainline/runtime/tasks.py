@@ -1,0 +1,70 @@
+"""Small tools for asyncio."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from drainline.ports import Unavailable
+
+T = TypeVar("T")
+Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
+
+logger = logging.getLogger("drainline.worker")
+
+
+class Pulse:
+    """Wakes whoever waits for a condition that may have changed."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event.clear()
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Return True once the condition holds, or False after `timeout` seconds."""
+        if condition():
+            return True
+        try:
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    await self._event.wait()
+        except TimeoutError:
+            return False
+        return True
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[Spawn]:
+    """Run tasks for the length of a block. The first to fail ends the block with its error."""
+    tasks: dict[asyncio.Task[Any], None] = {}
+    try:
+        async with asyncio.TaskGroup() as group:
+
+            def spawn(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+                task = group.create_task(work)
+                tasks[task] = None
+                task.add_done_callback(tasks.pop)
+                return task
+
+            yield spawn
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+        raise first from first.__cause__
+
+
+async def persist(action: Callable[[], Awaitable[T]], what: str) -> T:
+    """Repeat an action through an outage, saying so."""
+    pause = 0.1
+    while True:
+        try:
+            return await action()
+        except Unavailable as error:
+            logger.warning("Still trying to %s. %s", what, error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, 2.0)

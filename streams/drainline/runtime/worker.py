@@ -1,0 +1,218 @@
+"""A worker process: one writer after another, until it is told to stop."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from drainline.authoring.pool import Pool
+from drainline.errors import ClusterError, DrainlineError
+from drainline.ports import Clock, Log, Store, Unavailable, Writer, WriterEnded
+from drainline.protocol import limits
+from drainline.protocol.control.commands import Command
+from drainline.reading.control import Control
+from drainline.runtime.assignment import Assignment
+from drainline.runtime.attempt import UNWIND_MS, describe_error
+from drainline.runtime.committer import Committer
+from drainline.runtime.context import Context, Identity
+from drainline.runtime.fences import Fences
+from drainline.runtime.scheduler import Scheduler
+from drainline.runtime.tasks import Pulse, background, logger, persist
+from drainline.runtime.term import Term
+from drainline.wire.names import Names
+
+_USUAL_MAX_RECORD = 8 * limits.MIB
+_SMALLEST_MAX_RECORD = 64 << 10
+
+
+async def serve(
+    pool: Pool,
+    identity: Identity,
+    log: Log,
+    control: Control,
+    store: Store,
+    clock: Clock,
+    *,
+    lease_ms: int,
+    grace_ms: int,
+    stop: asyncio.Event,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Run turns until `stop` is set, then drain within the grace."""
+    pool.require_handler()
+    async with _lifespan(pool) as deps:
+        context = Context(
+            pool, identity, lease_ms, Names(pool.name), log, store, clock, control, deps
+        )
+        await Worker(context).run(stop, grace_ms / 1000, on_ready)
+
+
+class Worker:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._assignment = Assignment(context, self._look_again, self._released)
+        self._scheduler = Scheduler(context, self._assignment.wants)
+        self._estates: dict[int, list[str]] = {}
+        self._progress = Pulse()
+        self._term: Term | None = None
+        self._writer_id: str | None = None
+
+    async def run(
+        self, stop: asyncio.Event, grace: float, on_ready: Callable[[], None] | None
+    ) -> None:
+        try:
+            async with background() as spawn:
+                spawn(self._die_of_bugs())
+                spawn(self._follow_control())
+                spawn(self._write(Fences(self._context, spawn)))
+                spawn(self._join(on_ready))
+                await stop.wait()
+                drained = await self._retire(grace)
+        finally:
+            await self._stop_users_code()
+        if not drained:
+            logger.warning("The grace ran out. A successor will fence this worker and take over.")
+        elif self._writer_id is not None:
+            me = self._context.identity
+            goodbye = Command("goodbye", me.worker, process=me.process, writer=self._writer_id)
+            with suppress(TimeoutError, Unavailable):
+                await asyncio.wait_for(self._context.control.send(goodbye), 3)
+
+    async def _join(self, on_ready: Callable[[], None] | None) -> None:
+        await self._progress.until(lambda: self._term)
+        if on_ready is not None:
+            on_ready()
+        await self._assignment.run()
+
+    async def _write(self, fences: Fences) -> None:
+        context, pause = self._context, 0.0
+        for number in itertools.count(1):
+            writer_id = context.names.writer(context.identity.process, number)
+            began = context.clock.now()
+            try:
+                async with self._open_writer(writer_id) as committer:
+                    self._term = Term(
+                        context,
+                        committer,
+                        self._scheduler,
+                        self._assignment,
+                        fences,
+                        self._estates,
+                        self._progress,
+                    )
+                    self._progress.fire()
+                    await self._term.run()
+            except WriterEnded as error:
+                how = "was refused by the broker" if error.fenced else "has ended"
+                logger.warning("Writer %s %s: %s", writer_id, how, error)
+            except Unavailable as error:
+                logger.warning("Still trying to open a writer. %s", error)
+            finally:
+                self._term = None
+            # At once the first time: replacing a writer is routine, and turns are waiting.
+            pause = 0.0 if context.clock.now() - began > 5000 else pause
+            await asyncio.sleep(pause)
+            pause = min(2 * pause + 0.05, 2.0)
+
+    @asynccontextmanager
+    async def _open_writer(self, writer_id: str) -> AsyncIterator[Committer]:
+        context, names, me = self._context, self._context.names, self._context.identity
+        if (old := self._writer_id) is not None:
+            await persist(lambda: context.log.fence(old), "fence this worker's last writer")
+        topics = [names.journal, names.completions, names.turns]
+        max_record = min([await self._max_record(topic) for topic in topics])
+        writer: Writer = await context.log.writer(writer_id, topics, max_record)
+        self._writer_id = writer_id
+        try:
+            # After the id is initialised and before it is used: an operator's fence either sees
+            # this writer, or was sent early enough for this worker to see the fence.
+            await context.control.send(
+                Command(
+                    "hello",
+                    me.worker,
+                    worker=me.worker,
+                    process=me.process,
+                    writer=writer_id,
+                    version=me.version,
+                )
+            )
+            self._check_not_fenced()
+            yield Committer(context, writer_id, writer, max_record)
+        finally:
+            await writer.close()
+
+    async def _max_record(self, topic: str) -> int:
+        info = await self._context.log.topic(topic)
+        if info is None:
+            raise ClusterError(
+                f"The topic {topic} is missing. Run `drainline init` to check the pool."
+            )
+        size = min(info.max_record or _USUAL_MAX_RECORD, _USUAL_MAX_RECORD)
+        if size < _SMALLEST_MAX_RECORD:
+            raise ClusterError(
+                f"max.message.bytes of {topic} is only {size}. Raise it to {_USUAL_MAX_RECORD}."
+            )
+        return size
+
+    async def _follow_control(self) -> None:
+        control = self._context.control
+        while True:
+            await control.changed(control.state.offset)
+            self._check_not_fenced()
+            self._assignment.changed()
+
+    def _check_not_fenced(self) -> None:
+        me = self._context.identity
+        process = self._context.control.state.processes.get(me.process)
+        if process is not None and process.fenced:
+            raise DrainlineError(
+                f"An operator fenced worker {me.worker}, so this process writes no more. "
+                "Its turns move to other workers. Restart it to serve again."
+            )
+
+    async def _retire(self, grace: float) -> bool:
+        """Release every partition and finish running turns. True if nothing is left here."""
+        self._assignment.retire()
+        reserve = min(grace / 2, UNWIND_MS / 1000 + 2)
+        if not await self._progress.until(lambda: not self._estates, grace - reserve):
+            self._scheduler.hand_off_all()
+        return await self._progress.until(lambda: not self._estates, max(reserve, 1))
+
+    async def _stop_users_code(self) -> None:
+        scheduler = self._scheduler
+        scheduler.abandon_all()
+        await scheduler.freed.until(lambda: not any(s.busy for s in scheduler.seats), 1)
+        for seat in scheduler.seats:
+            if seat.hook is not None:
+                seat.hook.kill()
+
+    async def _die_of_bugs(self) -> None:
+        await self._context.crashed
+
+    def _look_again(self) -> None:
+        self._progress.fire()
+        if self._term is not None:
+            self._term.look_again()
+
+    async def _released(self, partitions: Sequence[int]) -> None:
+        def done() -> bool:
+            if self._term is None:
+                return self._estates.keys().isdisjoint(partitions)
+            return not self._term.engaged(partitions)
+
+        await self._progress.until(done, 5)
+
+
+@asynccontextmanager
+async def _lifespan(pool: Pool) -> AsyncIterator[Any]:
+    async with AsyncExitStack() as stack:
+        try:
+            deps = await stack.enter_async_context(pool.open_lifespan())
+        except DrainlineError:
+            raise
+        except Exception as error:
+            raise DrainlineError(
+                f"The lifespan of pool {pool.name!r} failed to start: {describe_error(error)}"
+            ) from error
+        yield deps

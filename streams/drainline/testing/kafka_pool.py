@@ -1,0 +1,46 @@
+"""The real runtime on real Kafka."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack
+
+from drainline.authoring.pool import Pool
+from drainline.client import Client
+from drainline.testing.harness import Harness, RunWorker
+
+
+class KafkaPool(Harness):
+    """A pool with one worker in this process, on a broker of its own unless one is named.
+
+    That broker is a container where Docker runs and testcontainers is installed, else a local one.
+    """
+
+    def __init__(
+        self, pool: Pool, *, bootstrap: str | None = None, partitions: int = 2, format: str = "avro"
+    ) -> None:
+        super().__init__(pool)
+        self.bootstrap = bootstrap
+        self._given, self._partitions, self._format = bootstrap, partitions, format
+
+    async def _prepare(self, cleanup: AsyncExitStack) -> tuple[RunWorker, Client]:
+        # Here, so that tests which only use MemoryPool load no Kafka client.
+        from drainline.kafka import Connection
+        from drainline.ops.init import init_pool
+        from drainline.testing.cluster import kafka_cluster
+        from drainline.worker import run_worker
+
+        if self._given is None:
+            broker = ExitStack()
+            cleanup.push_async_callback(asyncio.to_thread, broker.close)
+            self.bootstrap = await asyncio.to_thread(broker.enter_context, kafka_cluster())
+        # A broker of its own takes no credentials, whatever the environment names.
+        config: dict[str, str] | None = {} if self._given is None else None
+        connection = Connection.resolve(self.bootstrap, config)
+        await init_pool(
+            connection, self.pool.name, partitions=self._partitions, format=self._format
+        )
+
+        async def run(stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+            await run_worker(self.pool, connection, grace=0, stop=stop, on_ready=on_ready)
+
+        return run, Client(self.pool, bootstrap=self.bootstrap, kafka_config=config)

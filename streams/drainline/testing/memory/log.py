@@ -1,0 +1,123 @@
+"""One process's connection to a cluster in memory."""
+
+import asyncio
+from collections.abc import Sequence
+
+from drainline.ports import Extent, Fetch, Listener, Outgoing, TopicInfo, WriterEnded
+from drainline.testing.memory.cluster import MemoryCluster, Partition
+from drainline.testing.memory.group import Group, Member
+
+
+class MemoryLog:
+    def __init__(self, cluster: MemoryCluster) -> None:
+        self.cluster = cluster
+
+    async def hop(self) -> None:
+        """One trip over the network. A subclass can make it slow."""
+        await asyncio.sleep(0)
+
+    async def topic(self, name: str) -> TopicInfo | None:
+        await self.hop()
+        partitions = self.cluster.topics.get(name)
+        return None if partitions is None else TopicInfo(len(partitions), self.cluster.max_record)
+
+    async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
+        await self.hop()
+        extents = {p: self.cluster.topics[topic][p].extent() for p in partitions}
+        await self.hop()
+        return extents
+
+    async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
+        await self.hop()
+        found = self.cluster.topics[topic][partition]
+        records = filter(None, found.slots[found.start :])
+        return next((record.offset for record in records if record.timestamp >= timestamp), None)
+
+    async def append(self, record: Outgoing) -> int:
+        offset = self.cluster.produce(record)
+        await self.hop()
+        return offset
+
+    def reader(self) -> "MemoryReader":
+        return MemoryReader(self)
+
+    async def writer(
+        self, writer_id: str, topics: Sequence[str], max_record: int
+    ) -> "MemoryWriter":
+        await self.hop()
+        return MemoryWriter(self, writer_id)
+
+    async def fence(self, writer_id: str) -> None:
+        await self.hop()
+        self.cluster.fence(writer_id)
+        await self.hop()
+
+    def join(self, group: str, topic: str, timeout: float, listener: Listener) -> Member:
+        found = self.cluster.groups.setdefault(group, Group(len(self.cluster.topics[topic])))
+        return Member(found, listener, self.hop)
+
+    async def close(self) -> None:
+        """There is no connection to close."""
+
+
+class MemoryReader:
+    def __init__(self, log: MemoryLog) -> None:
+        self._log = log
+        self._feeds: dict[tuple[str, int], MemoryFeed] = {}
+
+    def follow(self, topic: str, partition: int, offset: int) -> "MemoryFeed":
+        old = self._feeds.get((topic, partition))
+        assert old is None or old.closed, f"partition {partition} of {topic} is already followed"
+        feed = MemoryFeed(self._log, self._log.cluster.topics[topic][partition], offset)
+        self._feeds[topic, partition] = feed
+        return feed
+
+    async def close(self) -> None:
+        self._feeds.clear()
+
+
+class MemoryFeed:
+    def __init__(self, log: MemoryLog, partition: Partition, offset: int) -> None:
+        self.closed = False
+        self._log, self._partition, self._offset = log, partition, offset
+
+    async def next(self) -> Fetch:
+        await self._partition.grown.until(self._has_news)
+        fetch = self._partition.fetch(self._offset)
+        await self._log.hop()
+        self._offset = fetch.end
+        return fetch
+
+    def close(self) -> None:
+        self.closed = True
+
+    def _has_news(self) -> bool:
+        extent = self._partition.extent()
+        return self._offset < max(extent.start, extent.stable) or self._offset > extent.end
+
+
+class MemoryWriter:
+    def __init__(self, log: MemoryLog, writer_id: str) -> None:
+        self._log, self.id = log, writer_id
+        self._ended: WriterEnded | None = None
+
+    async def commit(self, records: Sequence[Outgoing]) -> list[int]:
+        if self._ended is not None:
+            raise self._ended
+        try:
+            return await self.transact(records)
+        except WriterEnded as error:
+            self._ended = error
+            raise
+
+    async def transact(self, records: Sequence[Outgoing]) -> list[int]:
+        log = self._log
+        await log.hop()
+        offsets = [log.cluster.produce(record, self.id) for record in records]
+        await log.hop()
+        log.cluster.commit(self.id)
+        await log.hop()
+        return offsets
+
+    async def close(self) -> None:
+        self._ended = self._ended or WriterEnded("The writer was closed.")

@@ -1,0 +1,72 @@
+"""Connect the runtime to Kafka, RocksDB and the clock."""
+
+import asyncio
+import os
+import re
+import socket
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from drainline.authoring.pool import Pool
+from drainline.errors import InvalidInput
+from drainline.kafka import Connection, KafkaLog
+from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.limits import check_name
+from drainline.reading.control import open_control
+from drainline.runtime.clock import SystemClock
+from drainline.runtime.context import Identity
+from drainline.runtime.worker import serve
+from drainline.store import open_store
+from drainline.wire.journal import STORE_FORMAT
+from drainline.wire.names import Names
+
+
+async def run_worker(
+    pool: Pool,
+    connection: Connection,
+    *,
+    name: str | None = None,
+    data: Path | None = None,
+    grace: Duration = "25s",
+    lease: Duration = "10s",
+    stop: asyncio.Event,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Serve a pool until `stop` is set, then drain within `grace`.
+
+    `data` only makes a restart quicker: without it the worker folds the journal into a temporary
+    folder. `lease` is how long a silent worker keeps its sessions.
+    """
+    name = _default_name() if name is None else check_name(name, "worker")
+    identity = Identity(name, f"{name}-{uuid.uuid4().hex[:12]}")
+    grace_ms, lease_ms = to_ms(grace, "The grace"), to_ms(lease, "The lease")
+    if not 1000 <= lease_ms <= 300_000:
+        raise InvalidInput(f"The lease is {lease!r}. Give one from 1s to 5m.")
+    names = Names(pool.name)
+    async with KafkaLog(connection, names) as log, open_control(log, names) as control:
+        with ExitStack() as stack:
+            if data is None:
+                data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainline-")))
+            # A recreated pool or another format must never meet an old fold.
+            folder = f"{pool.name}-{control.state.settings.pool_id}-{STORE_FORMAT}"
+            store = stack.enter_context(open_store(data / f"worker-{folder}"))
+            await serve(
+                pool,
+                identity,
+                log,
+                control,
+                store,
+                SystemClock(),
+                lease_ms=lease_ms,
+                grace_ms=grace_ms,
+                stop=stop,
+                on_ready=on_ready,
+            )
+
+
+def _default_name() -> str:
+    host = re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname()).strip(".-")[:100]
+    return f"{host or 'worker'}-{os.getpid()}"
