@@ -22,6 +22,8 @@ from drainline.runtime.tasks import Pulse, background, logger, persist
 from drainline.runtime.term import Term
 from drainline.wire.names import Names
 
+REFUSED = "The broker refused this worker."
+
 _USUAL_MAX_RECORD = 8 * limits.MIB
 _SMALLEST_MAX_RECORD = 64 << 10
 
@@ -104,8 +106,8 @@ class Worker:
                     self._progress.fire()
                     await self._term.run()
             except WriterEnded as error:
-                how = "was refused by the broker" if error.fenced else "has ended"
-                logger.warning("Writer %s %s: %s", writer_id, how, error)
+                how = REFUSED if error.fenced else "Replacing the writer."
+                logger.warning("%s %s", how, error)
             except Unavailable as error:
                 logger.warning("Still trying to open a writer. %s", error)
             finally:
