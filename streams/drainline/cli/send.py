@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from drainline.cli import output
 from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
 from drainline.errors import InvalidInput
 from drainline.protocol import jsonvalue
@@ -65,6 +66,8 @@ def send(
     else:
         turnfile.check({**shared, "session": "-", "input": None})  # Not the first line's fault.
         lines = turnfile.read(file, shared)
+        if not lines:
+            output.warn("The file holds no turns.")
 
     async def run() -> bool:
         async with Client(pool, bootstrap=bootstrap, kafka_config=kafka_config) as client:

@@ -86,11 +86,15 @@ class Client:
             raise DrainlineError("This client is already open. Share it, or create another.")
         cleanup = self._cleanup = AsyncExitStack()
         try:
-            self._link = await self._open(cleanup)
+            async with AsyncExitStack() as opening:
+                link = await self._open(opening)
+                if self._cleanup is not cleanup:
+                    raise ClientClosed
+                cleanup.push_async_exit(opening.pop_all())
         except BaseException:
             self._cleanup = None
-            await cleanup.aclose()
             raise
+        self._link = link
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

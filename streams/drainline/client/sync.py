@@ -70,16 +70,13 @@ class _Portal:
 
     async def _serve(self) -> None:
         await self._stop.wait()
-        if self._open:  # An opening that is under way cleans up when the runner cancels it.
-            await self._client.close()
+        await self._client.close()
 
     async def _call(self, work: Callable[[Client], Awaitable[T]]) -> T:
         async with self._opening:
             if not self._open:
                 await self._client.__aenter__()
                 self._open = True
-                if self._stop.is_set():
-                    await self._client.close()
         return await work(self._client)
 
 
