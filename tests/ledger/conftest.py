@@ -1,7 +1,7 @@
 import pytest
+
 from drainline.kafka import Connection, KafkaLog
 from drainline.ops.init import init_pool
-
 from drainline.wire.names import Names
 from tests.ledger.rig import PARTITIONS, Rig
 

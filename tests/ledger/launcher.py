@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from drainline.kafka import Connection
-
 from drainline.ledger import run_ledger
 
 

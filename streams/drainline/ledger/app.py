@@ -31,7 +31,8 @@ logger = logging.getLogger("drainline.ledger")
 
 _STALLED = 45.0
 """Seconds in one rebalance, after which Faust is taken to be stuck."""
-_GOODBYE = 3.0
+_GOODBYE = 2.0
+_SHUTDOWN = 8.0
 _OUTAGES = (KafkaTimeoutError, UnknownTopicOrPartitionError)
 
 
@@ -104,7 +105,7 @@ class Ledger:
                     await asyncio.gather(*(o.flush() for o in outlets), return_exceptions=True)
             await asyncio.wait([starting], timeout=0 if self.joined else _GOODBYE)
             stopping = asyncio.create_task(app.stop())
-            await asyncio.wait([stopping], timeout=_GOODBYE)
+            await asyncio.wait([stopping], timeout=_SHUTDOWN)
             for task in (starting, stopping):
                 task.cancel()
             await asyncio.gather(starting, stopping, return_exceptions=True)

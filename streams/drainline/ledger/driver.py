@@ -8,7 +8,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import faust
@@ -21,6 +22,7 @@ from mode.threads import WorkerThread
 
 from drainline.ports import Record
 
+_GOODBYE = 1.0
 _POLL = 0.25
 _PULSE = 1.0
 """Seconds between empty spans of an idle partition. They reveal a dropped last span."""
@@ -53,6 +55,10 @@ class _Daemon(WorkerThread):
         self.daemon = True
         super().start()
 
+    def run(self) -> None:
+        with suppress(Exception):  # It has reached `App.crash_reason`, and need not be printed.
+            super().run()
+
 
 class _Thread(stock.AIOKafkaConsumerThread):
     logger = _FAUST_LOGGER
@@ -70,6 +76,11 @@ class _Thread(stock.AIOKafkaConsumerThread):
 
     def close(self) -> None:
         """Stock Faust closes from the wrong thread if it stops in a rebalance. `stop` suffices."""
+
+    async def on_thread_stop(self) -> None:
+        await _briefly(super().on_thread_stop())
+        if self._consumer is not None:
+            await self._consumer._client.close()
 
     def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:
         """Stock Faust prints a traceback. The error reaches `App.crash_reason` anyway."""
@@ -158,8 +169,23 @@ class _Consumer(stock.Consumer):
         await super().seek_wait({tp: self._lasts[tp] for tp in partitions})
 
 
+class _Producer(stock.Producer):
+    logger = _FAUST_LOGGER
+
+    async def flush(self) -> None:
+        """The ledger awaits its own writes. Waiting again would only stall a stop in an outage."""
+
+    async def on_stop(self) -> None:
+        producer = self._producer
+        await _briefly(super().on_stop())
+        if producer is not None:
+            await _briefly(producer._sender.close())
+            await producer.client.close()
+
+
 class _Transport(stock.Transport):
     Consumer = _Consumer
+    Producer = _Producer
 
 
 class _Tables(TableManager):
@@ -214,6 +240,14 @@ async def write_table(
     sent = await table.app.producer.send_and_wait(topic, key, value, partition, None, None)
     _database(table, partition).put(key, value)
     table.data.set_persisted_offset(TP(topic, partition), sent.offset)  # type: ignore[attr-defined]
+
+
+async def _briefly(goodbye: Awaitable[None]) -> None:
+    """In an outage, closing a client can hang, or leak the cancellation of one of its tasks."""
+    task = asyncio.ensure_future(goodbye)
+    await asyncio.wait([task], timeout=_GOODBYE)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
 
 
 def _database(table: Any, partition: int) -> Any:
