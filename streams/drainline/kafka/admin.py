@@ -1,8 +1,10 @@
 """Questions about topics and offsets, and the creation of topics."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -22,6 +24,8 @@ from drainline.kafka.threads import ClientThread, settle
 from drainline.ports import Extent
 
 K = TypeVar("K")
+T = TypeVar("T")
+Request = Callable[[AdminClient], Mapping[K, Future[Any]]]
 
 _ATTEMPT = 4.0
 _FIRST_CONTACT = 2.0
@@ -53,9 +57,7 @@ class Admin:
     async def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
         """A topic that does not exist is left out, and is not created."""
         answers = await self._ask(
-            f"describe {', '.join(topics)}",
-            lambda c: c.describe_topics(TopicCollection(list(topics)), request_timeout=_ATTEMPT),
-            omit=MISSING,
+            f"describe {', '.join(topics)}", partial(_describe, topics), omit=MISSING
         )
         return {
             name: Layout(len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
@@ -121,45 +123,59 @@ class Admin:
                 ).items()
             }
 
-        answers = await self._ask(f"read the offsets of {topic}", request)
-        return {key: answer.offset for key, answer in answers.items()}
-
-    async def _ask(
-        self,
-        action: str,
-        request: Callable[[AdminClient], Mapping[K, Future[Any]]],
-        omit: Collection[int] = (),
-    ) -> dict[K, Any]:
-        """Return each part's answer, except for parts that failed with a code in `omit`."""
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        while True:
-            parts = await self.thread.call(lambda: request(self._client))
-            answers: dict[K, Any] = {}
+        async def attempt(began: float) -> dict[tuple[int, int], int]:
             try:
-                for key, part in parts.items():
-                    await self._wait(part, began)
-                    try:
-                        answers[key] = part.result()
-                    except KafkaException as exception:
-                        if cause(exception).code() not in omit:
-                            raise
+                answers = await self._attempt(request, began)
+            except KafkaException as exception:
+                if cause(exception).code() not in TRANSIENT | MISSING:
+                    raise
+                # librdkafka finds leaders in a cache, and says the same whatever is wrong there.
+                # Describing the topic refreshes the cache, and fails if the topic is missing.
+                found = await self._attempt(partial(_describe, [topic]), began)
+                if not set(partitions) <= {p.id for p in found[topic].partitions}:
+                    raise KafkaException(KafkaError(KafkaError._UNKNOWN_PARTITION)) from None
+                if cause(exception).code() in MISSING:
+                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE)) from None
+                raise
+            return {key: answer.offset for key, answer in answers.items()}
+
+        return await self._retry(f"read the offsets of {topic}", attempt)
+
+    async def _ask(self, action: str, request: Request[K], omit: Collection[int] = ()) -> dict[K, Any]:
+        return await self._retry(action, partial(self._attempt, request, omit=omit))
+
+    async def _retry(self, action: str, attempt: Callable[[float], Awaitable[T]]) -> T:
+        began = time.monotonic()
+        while True:
+            try:
+                return await attempt(began)
             except KafkaException as exception:
                 error = cause(exception)
-                limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
-                if error.code() not in TRANSIENT | MISSING or loop.time() - began > limit - 0.5:
-                    raise self._link.translate(error, action) from None
-                await asyncio.sleep(settings.RETRY_BACKOFF)
-            else:
-                self._reached = True
-                self._link.answered()
-                return answers
+            limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
+            if error.code() not in TRANSIENT | MISSING or time.monotonic() - began > limit:
+                raise self._link.translate(error, action)
+            await asyncio.sleep(settings.RETRY_BACKOFF)
+
+    async def _attempt(
+        self, request: Request[K], began: float, omit: Collection[int] = ()
+    ) -> dict[K, Any]:
+        """Return each part's answer, except for parts that failed with a code in `omit`."""
+        answers = {}
+        for key, part in (await self.thread.call(lambda: request(self._client))).items():
+            await self._wait(part, began)
+            try:
+                answers[key] = part.result()
+            except KafkaException as exception:
+                if cause(exception).code() not in omit:
+                    raise
+        self._reached = True
+        self._link.answered()
+        return answers
 
     async def _wait(self, part: Future[Any], began: float) -> None:
         if part.done():
             return
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[None] = loop.create_future()
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         part.add_done_callback(lambda _: self.thread.post(settle, done, None))
         while True:
             await asyncio.wait([done], timeout=0.2)
@@ -168,7 +184,7 @@ class Admin:
             if part.done():
                 return
             hopeless = self._link.down and not self._reached
-            if loop.time() - began > (_FIRST_CONTACT if hopeless else settings.PATIENCE):
+            if time.monotonic() - began > (_FIRST_CONTACT if hopeless else settings.PATIENCE):
                 raise self._link.silence()
 
     def _run(self) -> None:
@@ -176,3 +192,7 @@ class Admin:
             while not self.thread.stopping:
                 self.thread.serve(0.25)
                 self._client.poll(0)
+
+
+def _describe(topics: Sequence[str], client: AdminClient) -> Mapping[str, Future[Any]]:
+    return client.describe_topics(TopicCollection(list(topics)), request_timeout=_ATTEMPT)

@@ -25,6 +25,7 @@ SILENCE = {
 }
 TRANSIENT = SILENCE | {
     KafkaError._DESTROY_BROKER,
+    KafkaError._NOENT,
     KafkaError._UNKNOWN_BROKER,
     KafkaError._WAIT_COORD,
     KafkaError.BROKER_NOT_AVAILABLE,
@@ -47,7 +48,6 @@ TRANSIENT = SILENCE | {
     KafkaError.UNKNOWN_LEADER_EPOCH,
 }
 MISSING = {
-    KafkaError._NOENT,
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
     KafkaError.UNKNOWN_TOPIC_ID,

@@ -67,8 +67,11 @@ class KafkaMembership:
     async def leave(self) -> None:
         self._leaving = True
         self._revoke(self._held)
-        if others := self._revoking - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=REVOKE_PATIENCE)
+        # Revokes that are themselves leaving would wait for each other.
+        if (task := asyncio.current_task()) in self._revoking:
+            self._revoking.discard(task)
+        if self._revoking:
+            await asyncio.wait(self._revoking, timeout=REVOKE_PATIENCE)
         await self.thread.close()
 
     def _assign(self, partitions: list[int]) -> None:
