@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from drainline.cli import dev, output, provision, send, services, status, tail
+from drainline.cli import demo, dev, output, provision, send, services, status, tail
 from drainline.errors import DrainlineError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Develop": [dev.dev, provision.broker],
+    "Develop": [demo.demo, dev.dev, provision.broker],
     "Run a pool": [provision.init, services.worker, services.ledger],
     "Send and watch": [send.send, tail.tail, status.status],
 }
