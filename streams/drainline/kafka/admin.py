@@ -141,7 +141,9 @@ class Admin:
 
         return await self._retry(f"read the offsets of {topic}", attempt)
 
-    async def _ask(self, action: str, request: Request[K], omit: Collection[int] = ()) -> dict[K, Any]:
+    async def _ask(
+        self, action: str, request: Request[K], omit: Collection[int] = ()
+    ) -> dict[K, Any]:
         return await self._retry(action, partial(self._attempt, request, omit=omit))
 
     async def _retry(self, action: str, attempt: Callable[[float], Awaitable[T]]) -> T:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class _Waiting(NamedTuple):
 class Appender:
     """The event loop queues records, which never blocks. The thread collects the reports."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, first_topic: str) -> None:
         self._properties = settings.appender(connection.properties)
         self._link = Link(connection.bootstrap)
         self._producer: Producer | None = None
@@ -34,7 +35,7 @@ class Appender:
         self._unsettled: set[asyncio.Future[int]] = set()
         self._reports: deque[tuple[_Waiting, int | KafkaError]] = deque()
         self._collecting = False
-        self.thread = ClientThread("appender", self._run)
+        self.thread = ClientThread("appender", partial(self._run, first_topic))
         self.thread.ended.add_done_callback(lambda _: self._abandon())
 
     async def append(self, record: Outgoing) -> int:
@@ -51,12 +52,13 @@ class Appender:
             self._unsettled.discard(future)
 
     def _send(self) -> None:
-        while self._backlog and self._producer is not None and not self.thread.stopping:
+        producer = self._producer
+        while self._backlog and producer is not None and not self.thread.stopping:
             waiting = self._backlog[0]
             try:
                 if not waiting.future.done():
-                    produce(self._producer, waiting.record, partial(self._report, waiting))
-            except BufferError:
+                    produce(producer, waiting.record, partial(self._report, waiting))
+            except (BufferError, ReferenceError):
                 return
             except KafkaException as error:
                 if cause(error).code() == KafkaError._FATAL:
@@ -95,10 +97,15 @@ class Appender:
             self._link.answered()
         self._reports.append((waiting, outcome_of(error, message)))
 
-    def _run(self) -> None:
+    def _run(self, first_topic: str) -> None:
         with open_producer(self._link, self._properties) as producer:
             self._producer = producer
             self.thread.post(self._send)
+            # The producer asks for its id after half a second, or at the first metadata that
+            # arrives once it has moved from the bootstrap address to a broker.
+            with suppress(KafkaException):
+                for _ in range(2):
+                    producer.list_topics(first_topic, 0.2)
             try:
                 while not self.thread.stopping:
                     producer.poll(0.1)

@@ -94,6 +94,8 @@ class Link:
     def __init__(self, bootstrap: str) -> None:
         self._bootstrap = bootstrap
         self._trouble = ""
+        self.missing = False
+        """Some topic or partition was reported missing. Whoever looks into it clears this."""
         self.down = False
         """Every broker has failed to connect since the last answer."""
         self.refusal: ClusterError | None = None
@@ -116,6 +118,8 @@ class Link:
         logger.debug("%s", describe(error))
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self.down = True
+        elif error.code() in MISSING or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            self.missing = True
         elif error.code() in _TROUBLES:
             self._trouble = re.sub(r"^\S+: | \(after \d+ms.*", "", " ".join(error.str().split()))
             if _REFUSED_LOGIN.search(self._trouble):

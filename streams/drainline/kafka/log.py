@@ -53,7 +53,7 @@ class KafkaLog:
 
     async def append(self, record: Outgoing) -> int:
         if self._appender is None or self._appender.thread.stopping:
-            self._appender = self._start(Appender(self._connection))
+            self._appender = self._start(Appender(self._connection, record.topic))
         return await self._appender.append(record)
 
     def reader(self) -> Reader:

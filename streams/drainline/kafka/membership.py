@@ -131,6 +131,8 @@ class KafkaMembership:
                     if error.code() in _HOPELESS or error.fatal():
                         return error
                     self._link.note(error)
+                if self._link.refusal is not None:
+                    raise self._link.refusal
         except KafkaException as error:
             return cause(error)
         finally:

@@ -13,7 +13,7 @@ from drainline.kafka import settings
 from drainline.kafka.admin import Admin
 from drainline.kafka.connection import Connection
 from drainline.kafka.link import MISSING, TRANSIENT, Link, cause, describe, logger
-from drainline.kafka.threads import ClientThread, closed
+from drainline.kafka.threads import ClientThread
 from drainline.ports import Fetch, OutOfRange, Record, Unavailable
 from drainline.protocol.limits import MIB
 from drainline.wire.names import Names
@@ -133,7 +133,7 @@ class KafkaReader:
         self.thread.submit(partial(self._unassign, feed))
 
     async def close(self) -> None:
-        await self.thread.close(closed())
+        await self.thread.close()
 
     def _assign(self, feed: KafkaFeed) -> None:
         if not feed.closed and feed.place not in self._fetching:
@@ -150,18 +150,26 @@ class KafkaReader:
         try:
             while not self.thread.stopping:
                 self.thread.serve(0 if self._fetching else 1.0)
-                if first := self._poll():
-                    self._deliver([*first, *self._consumer.consume(_BATCH, 0)])
+                first = self._consumer.poll(_TICK if self._fetching else 0)
+                if first is not None:
+                    self._deliver([first, *self._consumer.consume(_BATCH, 0)])
                 elif self._link.refusal is not None:
                     raise self._link.refusal
+                if self._link.missing:
+                    self._doubt_all()
         except KafkaException as error:
             raise self._link.translate(cause(error), "read") from None
         finally:
             self._consumer.close()
 
-    def _poll(self) -> list[Message]:
-        message = self._consumer.poll(_TICK if self._fetching else 0)
-        return [] if message is None else [message]
+    def _doubt_all(self) -> None:
+        """librdkafka names a missing partition only in prose, so each feed checks its own."""
+        self._link.missing = False
+        feeds = list(self._fetching.values())
+        for feed in feeds:
+            self._unassign(feed)
+            feed.halt(None)
+        self.thread.post(_wake, feeds)
 
     def _deliver(self, messages: list[Message]) -> None:
         grouped: dict[tuple[str | None, int | None], list[Message]] = defaultdict(list)

@@ -89,8 +89,8 @@ class ClientThread:
         for future in self._calls:
             settle(future, self.error)
 
-    async def close(self, error: Exception | None = None) -> None:
-        self.stop(error)
+    async def close(self) -> None:
+        self.stop()
         await asyncio.wait([self.ended], timeout=_PARTING)
 
     def _run(self, body: Callable[[], None]) -> None:

@@ -40,10 +40,9 @@ class EndTxnWatch(Link):
 
     def suspect(self, seconds: float) -> bool:
         """Judge a commit call that took this long."""
-        if self._sent:
-            return self._sent != self._received
-        # The log's wording has changed. A retry still waits for its backoff, less the jitter.
-        return seconds >= 0.8 * settings.RETRY_BACKOFF
+        # A retry waits for its backoff, less the jitter. A log without these lines proves nothing.
+        all_answered = self._sent == self._received > 0
+        return seconds >= 0.8 * settings.RETRY_BACKOFF and not all_answered
 
 
 class KafkaWriter:
