@@ -1,0 +1,94 @@
+import pytest
+
+from drainline.errors import InvalidInput
+from drainline.kafka import Connection
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    monkeypatch.delenv("DRAINLINE_BOOTSTRAP", raising=False)
+    monkeypatch.delenv("DRAINLINE_KAFKA_CONFIG", raising=False)
+
+
+def test_the_address_comes_from_the_first_place_that_has_one(monkeypatch, tmp_path):
+    assert Connection.resolve().bootstrap == "127.0.0.1:9092"
+    (tmp_path / "kafka").write_text("bootstrap.servers=file:1\nclient.id=mine")
+    monkeypatch.setenv("DRAINLINE_KAFKA_CONFIG", str(tmp_path / "kafka"))
+    assert Connection.resolve() == Connection("file:1", {"client.id": "mine"})
+    monkeypatch.setenv("DRAINLINE_BOOTSTRAP", "environment:2")
+    assert Connection.resolve().bootstrap == "environment:2"
+    assert Connection.resolve(" a:3, [::1]:4, ", {}) == Connection("a:3,[::1]:4")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_as_people_save_it(tmp_path, encoding):
+    text = "Client.ID = a b \r\n\r\n  # note\r\n! note\r\nsasl.password=x=#é\r\nacks=ALL\r\n"
+    (tmp_path / "kafka").write_bytes(text.encode(encoding))
+    connection = Connection.resolve(None, tmp_path / "kafka")
+    assert connection.properties == {"client.id": "a b", "sasl.password": "x=#é"}
+    assert "x=#" not in repr(connection)
+
+
+def test_a_mapping_may_hold_numbers_and_booleans():
+    connection = Connection.resolve(None, {"linger.ms": 2, "check.crcs": True})
+    assert connection.properties == {"linger.ms": "2", "check.crcs": "true"}
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("hunter2", "is not NAME=VALUE"),
+        ("=hunter2", "is not NAME=VALUE"),
+        ("hunter2==", "librdkafka does not have"),
+        ("sasl.pasword=hunter2", "sasl.pasword, which librdkafka does not have"),
+        ("security.protocol=hunter2", "gives security.protocol a value"),
+        ("error.cb\x1b=hunter2", "librdkafka does not have"),
+        ("stats_cb=hunter2", "gives stats_cb a value"),
+        ('sasl.jaas.config=Login password="hunter2";', "only Java clients"),
+    ],
+)
+def test_a_bad_line_is_named_and_not_shown(tmp_path, line, complaint):
+    (tmp_path / "kafka").write_text(f"# first\n\n{line}\n")
+    with pytest.raises(InvalidInput, match=f"^Line 3 of .*{complaint}") as raised:
+        Connection.resolve(None, tmp_path / "kafka")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "acks=1",
+        "request.required.acks=0",
+        "topic.acks=1",
+        "isolation.level=read_uncommitted",
+        "enable.idempotence=false",
+        "transactional.id=mine",
+        "auto.offset.reset=earliest",
+        "topic.auto.offset.reset=latest",
+        "ENABLE.AUTO.COMMIT=true",
+        "enable.partition.eof=false",
+        "allow.auto.create.topics=true",
+        "retry.backoff.max.ms=1",
+        "delivery.report.only.error=true",
+    ],
+)
+def test_what_the_guarantees_rest_on_cannot_be_overridden(line):
+    with pytest.raises(InvalidInput, match="Drainline sets itself"):
+        Connection.resolve(None, dict([line.split("=")]))
+
+
+def test_a_file_that_cannot_be_read(tmp_path):
+    (tmp_path / "binary").write_bytes(b"\x80\x81")
+    for name, complaint in [("gone", "No such file"), ("", "directory"), ("binary", "not text")]:
+        with pytest.raises(InvalidInput, match=complaint):
+            Connection.resolve(None, tmp_path / name)
+    with pytest.raises(InvalidInput, match="path of a file") as raised:
+        Connection.resolve(None, "sasl.password=hunter2")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("address", ["host:port", "host:99999", ",", "me:hunter2@host:9092"])
+def test_a_bad_address(address):
+    with pytest.raises(InvalidInput, match="HOST:PORT") as raised:
+        Connection.resolve(address)
+    assert "hunter2" not in str(raised.value)
