@@ -6,20 +6,30 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo test lint install lock venv
+.PHONY: help demo simulate test lint install servers lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
 	@echo "make test     run the tests; ARGS='-k name' goes to pytest"
+	@echo "make simulate run the deterministic simulator; ARGS='--seeds 5000 --start 1000'"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
+	@echo "make servers  only fetch PostgreSQL and Redis for the tests, if they are missing"
 	@echo "make lock     update requirements.lock from pyproject.toml; ARGS=--upgrade for the newest"
 
 demo: install
 	@$(BIN)/drainline demo $(ARGS)
 
+# Without the servers, the tests that need them fail and the others still run.
 test: install
+	-@$(BIN)/python -m tests.support.servers
 	$(BIN)/python -m pytest $(ARGS)
+
+servers: install
+	@$(BIN)/python -m tests.support.servers
+
+simulate: install
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -50,7 +50,7 @@ class Member:
         self, group: Group, listener: Listener, hop: Callable[[], Awaitable[None]]
     ) -> None:
         self._group, self._listener, self._hop = group, listener, hop
-        self._believed: list[int] = []
+        self.believed: list[int] = []
         self._leaving = False
         self._task = asyncio.create_task(self._run())
 
@@ -70,23 +70,23 @@ class Member:
         while not self._leaving:
             await self._hop()
             if self not in group.members:
-                await self._revoke(self._believed)
+                await self._revoke(self.believed)
                 group.add(self)
             await self._revoke(self._going())
             if coming := self._coming():
                 group.holders |= dict.fromkeys(coming, self)
-                self._believed += coming
+                self.believed += coming
                 self._listener.assigned(coming)
             await group.changed.until(
                 lambda: (
                     self._leaving or self not in group.members or self._going() or self._coming()
                 )
             )
-        await self._revoke(self._believed)
+        await self._revoke(self.believed)
         group.drop(self)
 
     def _going(self) -> list[int]:
-        return [p for p in self._believed if self._group.targets.get(p) is not self]
+        return [p for p in self.believed if self._group.targets.get(p) is not self]
 
     def _coming(self) -> list[int]:
         group = self._group
@@ -95,7 +95,7 @@ class Member:
     async def _revoke(self, partitions: list[int]) -> None:
         if not partitions:
             return
-        self._believed = [p for p in self._believed if p not in partitions]
+        self.believed = [p for p in self.believed if p not in partitions]
         with suppress(TimeoutError):
             async with asyncio.timeout(_REVOKE_PATIENCE):
                 await self._listener.revoked(partitions)

@@ -1,0 +1,249 @@
+"""An audit of one partition's journal.
+
+The fold shrugs off an entry whose writer had no right to it. Here that is a breach: only claims
+and other announcements may lose a race. A new kind of entry needs an `on_` method.
+"""
+
+from dataclasses import dataclass
+
+from tests.simulation.history import NEVER
+from tests.simulation.network import read_batch
+
+
+@dataclass
+class Turn:
+    offset: int
+    session: str
+    turn_id: str
+    was_held: bool
+    admitted: float = NEVER
+    ended: float = NEVER
+    attempt: int = 0
+    running_in: str | None = None
+    """The process that started it, for as long as that has held the session without a break."""
+
+
+class Books:
+    def __init__(self, history, partition):
+        self.history, self.partition = history, partition
+        self.owner, self.epoch, self.keepers = None, 0, {}
+        self.policy_version, self.cordons = 0, []
+        self.position, self.unaccepted, self.losses = 0, [], []
+        self.turns, self.open = {}, {}
+        self.outcomes = {}
+        """By input offset: the outcome, and the journal record that holds it."""
+        self.acts = []
+        """Each use of an owner's or a holder's right: the tick, the process and the entry."""
+        self.pictures = [(-1, -1, self._picture())]
+        """After each record: its offset, its tick, and what a frontier should then say."""
+        self._write = self._writer = None
+        self._claims, self._others = set(), set()
+
+    def enter(self, write):
+        self._write, self._writer = write, write.writer
+        for entry in read_batch(write.record).entries:
+            kind = type(entry).__name__
+            (self._claims if kind == "Claim" else self._others).add(write.tick)
+            if write.tick in self._claims and write.tick in self._others:
+                self._breach("claim not alone", "shares a transaction with a claim")
+            getattr(self, f"on_{kind.lower()}")(entry)
+            for turn in self.open.values():
+                if turn.running_in != self._process(self._holder(turn.session)):
+                    turn.running_in = None
+        self.pictures.append((write.offset, write.tick, self._picture()))
+
+    # Ownership.
+
+    def on_claim(self, entry):
+        newer = entry.policy.version > self.policy_version
+        barred = any(
+            (c.scope.kind, c.scope.name) == ("worker", entry.worker)
+            and entry.process in (c.scope.processes or [entry.process])
+            for c in (entry.policy.cordons if newer else self.cordons)
+        )
+        if barred or entry.epoch != self.epoch + 1:
+            self.history.counts["barred claim" if barred else "void claim"] += 1
+            return
+        for replaced in dict.fromkeys([self.owner, entry.fenced]):
+            if replaced is not None:
+                self._replace(replaced)
+        self.owner, self.epoch = self._writer, entry.epoch
+        self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != self._writer}
+        self._act(entry)
+        if newer:
+            self._obey(entry.policy)
+
+    def on_release(self, entry):
+        if self._as_owner(entry):
+            self.keepers = dict.fromkeys(entry.keeps, self._writer) | self.keepers
+            self.owner = None
+            self.history.counts["kept session"] += len(entry.keeps)
+
+    def on_return(self, entry):
+        if self._as_holder(entry, entry.session):
+            self.keepers.pop(entry.session, None)
+
+    def on_beat(self, entry):
+        """It only shows that its writer is alive."""
+
+    def on_fenced(self, entry):
+        self.history.counts["fenced keeper"] += entry.writer in self.keepers.values()
+        self._replace(entry.writer)
+
+    def on_inherit(self, entry):
+        passing = [s for s in entry.sessions if self._holder(s) in entry.predecessors]
+        self.history.counts["inherited session"] += len(passing)
+        self.history.counts["lost inheritance"] += len(entry.sessions) - len(passing)
+        for predecessor in entry.predecessors:
+            self._replace(predecessor)
+        self.keepers |= dict.fromkeys(passing, self._writer)
+
+    def _replace(self, writer):
+        fences = self.history.fences
+        if not any(fence.writer == writer and fence.tick < self._write.tick for fence in fences):
+            self._breach("replaced without a fence", f"replaces {writer}, which can still commit")
+        self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != writer}
+        if self.owner == writer:
+            self.owner = None
+
+    # Intake.
+
+    def on_acknowledge(self, entry):
+        if self._as_owner(entry):
+            if entry.position != self.position:
+                self._breach("misplaced acknowledgment", f"{entry.position} is not {self.position}")
+            self._obey(entry.policy)
+
+    def _obey(self, policy):
+        self.policy_version, self.cordons = policy.version, policy.cordons
+        for loss in policy.accepted:
+            ends = [end for _, end in self.unaccepted]
+            if loss.partition == self.partition and loss.through in ends:
+                self.unaccepted = self.unaccepted[ends.index(loss.through) + 1 :]
+
+    def on_intake(self, entry):
+        if self._as_owner(entry):
+            if entry.start != self.position:
+                self._breach("input skipped or repeated", f"{entry} follows {self.position}")
+            self.position = entry.end
+
+    def on_lost(self, entry):
+        self.on_intake(entry)
+        self.history.counts["lost range"] += 1
+        self.losses.append(range(entry.start, entry.end))
+        self.unaccepted = [*self.unaccepted, [entry.start, entry.end]]
+
+    def on_admit(self, entry):
+        if not self._as_owner(entry):
+            return
+        if entry.offset in self.turns or entry.offset in self.outcomes:
+            self._breach("two outcomes", f"admits {entry.offset} again")
+        turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held)
+        self.turns[entry.offset] = self.open[entry.offset] = turn
+        self.history.counts["held turn"] += entry.held
+        if not entry.held:
+            self._let_in(turn)
+
+    def on_unhold(self, entry):
+        if self._as_owner(entry) and (turn := self._open_turn(entry)):
+            self._let_in(turn)
+
+    def _let_in(self, turn):
+        turn.admitted = self._write.tick
+        for cordon in self.cordons:
+            scope = cordon.scope
+            if (
+                "new-turns" in cordon.stages
+                and scope.kind != "worker"
+                and scope.name in (None, turn.session)
+                and self.partition in (scope.partitions or [self.partition])
+            ):
+                self._breach("admitted past a cordon", f"admits {turn.offset} under {cordon.id}")
+
+    def on_dismiss(self, entry):
+        if self._as_owner(entry):
+            self._account_for(entry)
+
+    # Turns.
+
+    def on_start(self, entry):
+        if turn := self._held_turn(entry):
+            first = next(t for t in self.open.values() if t.session == turn.session)
+            if first is not turn or turn.admitted == NEVER or turn.running_in:
+                self._breach("out of order", f"starts {turn}, and {first.offset} is first")
+            if entry.attempt != turn.attempt + 1:
+                self._breach("out of order", f"starts attempt {entry.attempt} of {turn}")
+            self.history.counts["adoption"] += entry.attempt > 1
+            turn.attempt, turn.running_in = entry.attempt, self._process(self._writer)
+
+    def on_interrupt(self, entry):
+        if turn := self._held_turn(entry):
+            self.history.counts["handoff at a deadline"] += entry.drain is not None
+            turn.running_in = None
+
+    def on_finish(self, entry):
+        if turn := self._held_turn(entry):
+            if entry.outcome in ("completed", "failed") and not turn.running_in:
+                self._breach("broken run", f"ends {turn}, whose session was elsewhere meanwhile")
+            self.history.counts[f"{entry.outcome} at a deadline"] += entry.drain is not None
+            turn.ended = self._write.tick
+            del self.open[turn.offset]
+            self._account_for(entry)
+
+    def _account_for(self, entry):
+        if entry.offset in self.outcomes:
+            self._breach("two outcomes", f"ends {entry.offset} again")
+        self.history.counts[f"{entry.outcome} turn"] += 1
+        self.outcomes[entry.offset] = entry.outcome, self._write
+
+    # Rights.
+
+    def _open_turn(self, entry):
+        if entry.offset not in self.open:
+            rule = "two outcomes" if entry.offset in self.outcomes else "never admitted"
+            self._breach(rule, f"writes {type(entry).__name__} for {entry.offset}")
+        return self.open.get(entry.offset)
+
+    def _held_turn(self, entry):
+        turn = self._open_turn(entry)
+        return turn if turn and self._as_holder(entry, turn.session) else None
+
+    def _as_owner(self, entry):
+        return self._by(self.owner, "not the owner", entry)
+
+    def _as_holder(self, entry, session):
+        return self._by(self._holder(session), "not the holder", entry)
+
+    def _by(self, rightful, rule, entry):
+        self._act(entry)
+        if self._writer != rightful:
+            self._breach(rule, f"writes {type(entry).__name__}, which is {rightful}'s right")
+        return self._writer == rightful
+
+    def _act(self, entry):
+        self.acts.append((self._write.tick, self._process(self._writer), type(entry).__name__))
+
+    def _holder(self, session):
+        return self.keepers.get(session) or self.owner
+
+    def _process(self, writer):
+        return self.history.process_of.get(writer)
+
+    def _breach(self, rule, what):
+        place = f"#{self._write.tick} journal/{self.partition}@{self._write.offset}"
+        self.history.breach(rule, f"{place}: {self._writer} {what}")
+
+    def _picture(self):
+        held = sum(turn.admitted == NEVER for turn in self.open.values())
+        highest = max(self.outcomes, default=-1)
+        return {
+            "epoch": self.epoch,
+            "position": self.position,
+            "frontier": min([self.position, *self.open, *(lost[0] for lost in self.unaccepted)]),
+            "open": len(self.open) - held,
+            "held": held,
+            "gaps": [offset for offset in self.open if offset < highest],
+            "lost": self.unaccepted,
+            "policy_version": self.policy_version,
+            "holders": sorted({self.owner, *self.keepers.values()} - {None}),
+        }

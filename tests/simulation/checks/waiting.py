@@ -1,0 +1,40 @@
+"""Nobody waits for a stranger, and small troubles stay small. Storms promise only safety."""
+
+from tests.simulation.workload import QUICK_SESSIONS
+
+QUICK = 1.5
+"""Seconds: a few handovers and hook exits, and well below a lease or a slow turn."""
+
+
+def check(history, settings, books, topics):
+    if settings.weather == "storm":
+        return
+    for fence in history.fences:
+        if fence.by not in (None, history.process_of[fence.writer]):
+            history.breach("needless fence", f"#{fence.tick} {fence.by} fenced {fence.writer}")
+    if settings.weather == "calm":
+        _latency(history, books, topics)
+    if settings.weather == "replacements":
+        _undisturbed(history, books)
+
+
+def _latency(history, books, topics):
+    for (partition, offset), sent in topics.inputs.items():
+        turn = books[partition].turns.get(offset)
+        if sent.session not in QUICK_SESSIONS or (turn and turn.was_held):
+            continue
+        _, write = books[partition].outcomes.get(offset, (None, None))
+        waited = (write.time if write else history.loop.time()) - sent.write.time
+        history.counts["timed quick turn"] += 1
+        if waited > QUICK:
+            history.breach("waited for a stranger", f"#{sent.write.tick} took {waited:.3f}s")
+
+
+def _undisturbed(history, books):
+    for one in books:
+        for turn in one.turns.values():
+            if turn.attempt > 1:
+                history.breach("needless interruption", f"partition {one.partition} has {turn}")
+    for hook in history.hooks:
+        if hook.reason == "fenced" or (hook.reason == "moved" and hook.assigned):
+            history.breach("needless hook exit", str(hook))

@@ -1,0 +1,123 @@
+"""All that happened in one run, as seen from outside the runtime. The checker reads only this.
+
+A tick is a place in the one order of events. Many ticks can share a virtual time.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tests.simulation.loop import HOST
+
+NEVER = math.inf
+
+
+class Write(NamedTuple):
+    """A committed record. Those of one transaction share a tick."""
+
+    tick: int
+    time: float
+    writer: str | None
+    topic: str
+    partition: int
+    offset: int
+    record: Any
+
+
+class Fence(NamedTuple):
+    tick: int
+    writer: str
+    by: str | None
+    """A process, or None for the broker's transaction timeout."""
+
+
+class Verdict(NamedTuple):
+    """Somebody concluded at `tick` that a drain is complete, and began to look at `since`."""
+
+    drain: str
+    since: int
+    tick: int
+
+
+class Breach(NamedTuple):
+    rule: str
+    detail: str
+
+
+@dataclass
+class Run:
+    """One call of the handler."""
+
+    process: str
+    session: str
+    number: int
+    """Which input it was given."""
+    attempt: int
+    token: int | None
+    began: int
+    ended: float = NEVER
+    """When it returned, raised or was cancelled. A stubborn handler goes on, without standing."""
+
+
+@dataclass
+class Hook:
+    process: str
+    session: str
+    began: int
+    ended: float = NEVER
+    reason: str | None = None
+    assigned: bool = False
+    """Whether its partition was still meant to stay with this process when it was told to exit."""
+
+
+@dataclass
+class History:
+    loop: Any
+    writes: list[Write] = field(default_factory=list)
+    fences: list[Fence] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    decisions: dict[int, Any] = field(default_factory=dict)
+    """What the operator was told about each control record."""
+    deletions: list[tuple[int, int, int]] = field(default_factory=list)
+    """The tick, the partition of the turns topic, and its new start."""
+    process_of: dict[str, str] = field(default_factory=dict)
+    deaths: dict[str, int] = field(default_factory=dict)
+    breaches: list[Breach] = field(default_factory=list)
+    counts: Counter = field(default_factory=Counter)
+    events: list[tuple[int, float, str, Any]] = field(default_factory=list)
+
+    def note(self, what):
+        """Add a line to the trace and return its tick. `what` is text, or makes it on demand."""
+        host = HOST.get()
+        self.events.append((len(self.events), self.loop.time(), host.name if host else "", what))
+        return len(self.events) - 1
+
+    def happened(self, kind, detail=""):
+        self.counts[kind] += 1
+        return self.note(f"** {kind} {detail}".rstrip())
+
+    def breach(self, rule, detail):
+        self.breaches.append(Breach(rule, detail))
+
+    def on(self, topic):
+        """A topic's committed records, in the order of each partition."""
+        found = (write for write in self.writes if write.topic == topic)
+        return sorted(found, key=lambda write: (write.partition, write.offset))
+
+    def ousted(self, process, before):
+        """Whether it had died, or somebody else had fenced a writer of it."""
+        return self.deaths.get(process, NEVER) < before or any(
+            self.process_of[fence.writer] == process
+            and fence.by not in (None, process)
+            and fence.tick < before
+            for fence in self.fences
+        )
+
+    def trace(self):
+        return [
+            f"#{tick:<5}{time:9.4f} {who:<9} {what() if callable(what) else what}"
+            for tick, time, who, what in self.events
+        ]

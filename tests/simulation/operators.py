@@ -1,0 +1,113 @@
+"""The people at the controls. They suffer no faults, so they always learn what was decided."""
+
+import asyncio
+from dataclasses import replace
+
+from drainline.protocol.control.commands import Command
+from drainline.reading.frontiers import Frontiers
+from drainline.testing.memory import MemoryLog
+from tests.simulation.network import NAMES
+from tests.simulation.workload import SESSIONS
+
+_STAGES = (None, "new-turns", "traffic:batch=0.5s,new-sessions=0.5s", "new-sessions=2s")
+
+
+class Operators:
+    def __init__(self, world, clients, control):
+        self._world, self._clients, self._control = world, clients, control
+        self._dice = world.settings.dice("operators")
+        self.spared = set()
+        """The names of workers to leave alone."""
+
+    async def send(self, command):
+        decision = await self._control.send(command)
+        self._world.history.happened(f"{command.action} {decision.result}", decision.detail)
+        return decision
+
+    async def drain(self):
+        self._busy_moment()
+        await self.send(self._drain(self._scope()))
+
+    async def drain_worker(self):
+        await self.send(self._drain(self._worker()))
+
+    async def cordon(self):
+        await self.send(self._cordon(self._scope()))
+
+    async def uncordon(self):
+        if lifted := list(self._control.state.restrictions):
+            await self.send(Command("uncordon", drain=self._dice.choice(lifted)))
+
+    async def change_of_mind(self):
+        scope = self._scope()
+        await self.send(self._drain(scope))
+        await asyncio.sleep(self._dice.uniform(0, 1))
+        await self.send(Command("uncordon", **scope))
+        self._busy_moment()
+
+    async def race(self):
+        version = self._control.state.version
+        rivals = [self._drain(self._scope()), self._cordon(self._scope())]
+        await asyncio.gather(*(self.send(replace(c, if_control_version=version)) for c in rivals))
+
+    async def fence(self):
+        world, name = self._world, self._worker()["worker"]
+        world.fenced_names.add(name)
+        await self.send(Command("fence", worker=name))
+        for process in self._control.state.processes.values():
+            if process.worker == name and process.fenced:
+                world.cluster.fence(process.writer, "operator")
+
+    async def accept_losses(self):
+        log, partitions = MemoryLog(self._world.cluster), self._world.settings.partitions
+        frontiers = Frontiers(log, log.reader(), NAMES, partitions)
+        for partition, frontier in (await frontiers.read()).items():
+            if frontier.lost:
+                through = frontier.lost[-1][1]
+                await self.send(Command("accept-loss", partition=partition, through=through))
+
+    async def lift_all(self):
+        for restriction in list(self._control.state.restrictions):
+            await self.send(Command("uncordon", drain=restriction))
+
+    def open_drains(self):
+        restrictions = self._control.state.restrictions.values()
+        return [r.id for r in restrictions if r.deadline and r.evidence is None]
+
+    def anyone_serves(self):
+        policy = self._control.state.policy()
+        staying = (p for p in self._world.alive() if not p.stop.is_set())
+        return any(not policy.bars(process.name, process.id) for process in staying)
+
+    def _busy_moment(self):
+        """Have turns arrive just as a command does."""
+        world = self._world
+        for _ in range(self._dice.choice([0, 2, 4])):
+            delay = self._dice.uniform(0, 4 * world.settings.delay)
+            world.loop.outside(delay, self._clients.send, 1)
+
+    def _drain(self, scope):
+        dice, of_worker = self._dice, "worker" in scope
+        return Command(
+            "drain",
+            stages=None if of_worker else dice.choice(_STAGES),
+            reject=None if of_worker else dice.random() < 0.2,
+            deadline=dice.choice([0.2, 1, 4, 300]),
+            on_deadline=dice.choice([None, None, "abort", "wait"]),
+            ignore_budget=dice.random() < 0.5,
+            **scope,
+        )
+
+    def _cordon(self, scope):
+        stages = [None] if "worker" in scope else [None, "traffic:batch", "new-sessions"]
+        return Command("cordon", stage=self._dice.choice(stages), **scope)
+
+    def _scope(self):
+        dice, partitions = self._dice, range(self._world.settings.partitions)
+        some = dice.sample(partitions, dice.randint(1, len(partitions)))
+        others = [{"partitions": some}, {"session": dice.choice(SESSIONS)}, {"all": True}]
+        return dice.choice([self._worker(), self._worker(), *others])
+
+    def _worker(self):
+        names = sorted({process.name for process in self._world.processes} - self.spared)
+        return {"worker": self._dice.choice(names or ["nobody"])}

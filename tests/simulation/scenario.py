@@ -1,0 +1,157 @@
+"""One seed's run: choose the settings, let things happen, let them settle, then check."""
+
+import asyncio
+import logging
+import random
+import traceback
+from contextlib import contextmanager
+
+from drainline.protocol.control.commands import Command
+from drainline.reading.control import open_control
+from drainline.testing.memory import MemoryLog
+from tests.simulation import checks
+from tests.simulation.faults import Faults
+from tests.simulation.history import History
+from tests.simulation.loop import VirtualLoop
+from tests.simulation.network import NAMES
+from tests.simulation.operators import Operators
+from tests.simulation.workload import Clients, make_pool
+from tests.simulation.world import Settings, World
+
+WEATHERS = ("storm", "calm", "storm", "replacements", "storm", "stalls", "storm", "storm")
+_CALLBACKS = 1_000_000
+_TIME_TO_SETTLE = 300
+
+
+def simulate(seed):
+    """Return the run's history, with the breaches that it holds."""
+    loop = VirtualLoop()
+    history = History(loop)
+    world = World(choose(seed), history, make_pool)
+    history.note(str(world.settings))
+    with _logging_to(history):
+        try:
+            loop.run(_play(world), _CALLBACKS)
+        except Exception as error:
+            history.breach("run failed", "".join(traceback.format_exception(error)))
+        for error in loop.unheeded():
+            history.breach("task died", "".join(traceback.format_exception(error)))
+        checks.check(world, finished=not history.breaches)
+        length, counts, breaches = len(history.events), history.counts.copy(), history.breaches[:]
+        loop.close()
+    # Unwinding the tasks is no part of the run.
+    history.events, history.counts, history.breaches = history.events[:length], counts, breaches
+    return history
+
+
+def choose(seed):
+    dice, weather = random.Random(seed), WEATHERS[seed % len(WEATHERS)]
+    storm = weather == "storm"
+    return Settings(
+        seed,
+        weather,
+        partitions=dice.choice([1, 2, 2, 3, 4]),
+        workers=dice.randint(1, 3),
+        concurrency=100 if weather == "calm" else dice.choice([1, 3, 100, 100]),
+        hooks=dice.random() < 0.5,
+        format=dice.choice(["avro", "json"]),
+        lease=dice.choice([2.0, 4.0]) if storm else 4.0,
+        delay=dice.choice([0.001, 0.01, 0.04] if storm else [0.001, 0.01]),
+        skew_ms=dice.choice([0, 0, 5000]) if storm else 0,
+    )
+
+
+async def _play(world):
+    settings, history = world.settings, world.history
+
+    def observe(decision):
+        history.decisions[decision.offset] = decision
+
+    async with open_control(MemoryLog(world.cluster), NAMES, observe, initialised=False) as control:
+        clients = Clients(world)
+        operators = Operators(world, clients, control)
+        await operators.send(
+            Command(
+                "init", pool_id="id", partition_count=settings.partitions, format=settings.format
+            )
+        )
+        faults = Faults(world, clients)
+        world.loop.create_task(world.coordinate())
+        for _ in range(settings.workers):
+            world.start()
+        await asyncio.gather(clients.run(), _direct(world, faults, operators))
+        faults.disarm()
+        await _settle(world, operators)
+
+
+async def _direct(world, faults, operators):
+    settings, dice = world.settings, world.settings.dice("director")
+    routine = [faults.join, faults.stop, operators.drain, operators.drain, operators.cordon]
+    routine += [operators.uncordon, operators.change_of_mind, operators.race]
+    if settings.weather == "storm":
+        # A few kinds at a time get further into each other's corners than all at once.
+        kinds = [faults.freeze, faults.freeze, faults.crash, faults.fail_commit, faults.fail_commit]
+        kinds += [faults.lose_assignment, faults.double_assignment, faults.cut_off, faults.stall]
+        kinds += [faults.slow_feeds, faults.delete_input, faults.slow_ledger, faults.replace_ledger]
+        events = 2 * dice.sample([*kinds, operators.fence], dice.randint(2, 7))
+        events += dice.sample([*routine, operators.accept_losses], dice.randint(2, 6))
+        rest, mean = 0, dice.choice([0.5, 1.5])
+    elif settings.weather == "calm":
+        faults.spared = operators.spared = {"w0"}
+        events, rest, mean = routine, 0, 1.5
+    elif settings.weather == "replacements":
+        events, rest, mean = [faults.join, *3 * [faults.replace_writer]], 2.5, 0.5
+    else:
+        operators.spared = {"w0"}
+        events, rest, mean = [faults.join, operators.drain_worker, faults.stall], 2.5, 0.5
+    while world.loop.time() < settings.duration:
+        # Resting keeps events apart, so that what follows one is its doing alone.
+        stall = max(world.cluster.stalled_until - world.loop.time(), 0) if rest else 0
+        await asyncio.sleep(stall + rest + dice.expovariate(1 / mean))
+        await dice.choice(events)()
+
+
+async def _settle(world, operators):
+    async def eventually(what, missing):
+        for _ in range(_TIME_TO_SETTLE):
+            if world.history.breaches or not missing():
+                return
+            await asyncio.sleep(1)
+            if not operators.anyone_serves() and not stopping:
+                world.start()
+            if world.history.deletions:
+                await operators.accept_losses()
+        world.history.breach("never finished", f"{what}: {missing()}")
+
+    def troubled():
+        links = [process.log.link for process in world.alive()]
+        frozen = [process.id for process in world.alive() if process.host.frozen]
+        return frozen or any(link.outage > 0 for link in links)
+
+    stopping = False
+    await asyncio.sleep(3)  # Crashed workers restart.
+    await eventually("The faults go on", troubled)
+    await eventually("Drains are incomplete", operators.open_drains)
+    await operators.lift_all()
+    await eventually("Input has no outcome", checks.Unanswered(world.history))
+    stopping = True
+    for process in world.alive():
+        process.stop.set()
+    await eventually("Workers do not stop", lambda: [process.id for process in world.alive()])
+
+
+@contextmanager
+def _logging_to(history):
+    class ToTrace(logging.Handler):
+        def emit(self, record):
+            history.note(f"logs: {record.getMessage()}")
+
+    logger = logging.getLogger("drainline")
+    before = logger.handlers, logger.propagate, logger.level
+    logger.handlers, logger.propagate = [ToTrace()], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate, level = before
+        logger.setLevel(level)

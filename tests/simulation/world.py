@@ -1,0 +1,134 @@
+"""The cluster, the group's coordinator and the worker processes of one run."""
+
+import asyncio
+import random
+import traceback
+from dataclasses import dataclass
+
+from drainline.errors import DrainlineError
+from drainline.ports import Unavailable
+from drainline.reading.control import open_control
+from drainline.runtime.context import Identity
+from drainline.runtime.worker import serve
+from drainline.testing.memory import MemoryStore
+from drainline.testing.memory.group import Group
+from tests.simulation.network import NAMES, Clock, Cluster, Link, Log
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    weather: str
+    partitions: int
+    workers: int
+    concurrency: int
+    hooks: bool
+    format: str
+    lease: float
+    delay: float
+    """The mean of one trip over the network."""
+    skew_ms: int
+    duration: float = 20.0
+    """How long turns are sent and faults strike."""
+
+    def dice(self, purpose):
+        """A stream for each purpose, so that a change to one part leaves the others' choices."""
+        return random.Random(f"{self.seed}/{purpose}")
+
+
+class World:
+    def __init__(self, settings, history, make_pool):
+        self.settings, self.history, self.loop = settings, history, history.loop
+        self.make_pool = make_pool
+        self.cluster = Cluster(history)
+        self.cluster.create_topics(NAMES, settings.partitions)
+        self.group = self.cluster.groups[NAMES.worker_group] = Group(settings.partitions)
+        self.processes = []
+        self.traps = []
+        """Faults that wait for some point of some commit."""
+        self.fenced_names = set()
+
+    def link(self, name):
+        return Link(self.cluster, self.settings.dice(f"link/{name}"), self.settings.delay)
+
+    def start(self, name=None, disk=None):
+        name = name or f"w{len({process.name for process in self.processes})}"
+        self.processes.append(Process(self, name, disk or MemoryStore()))
+        return self.processes[-1]
+
+    def alive(self):
+        return [process for process in self.processes if not process.host.dead]
+
+    async def coordinate(self):
+        """Drop members that have been silent for their session's timeout."""
+        heard = {}
+        while True:
+            await asyncio.sleep(self.settings.lease / 4)
+            now = self.loop.time()
+            for process in self.processes:
+                member = process.log.member
+                if process.heartbeats() or now < self.cluster.stalled_until:
+                    heard[process.id] = now
+                elif member in self.group.members and (
+                    now - heard.setdefault(process.id, now) >= self.settings.lease
+                ):
+                    self.history.happened("session timeout", process.id)
+                    self.group.drop(member)
+
+
+class Process:
+    def __init__(self, world, name, disk):
+        self.world, self.name, self.disk = world, name, disk
+        self.id = f"{name}-{len(world.processes)}"
+        self.host = world.loop.host(self.id)
+        self.log = Log(world.link(self.id), self.id, self._spring_traps)
+        self.stop = asyncio.Event()
+        self.host.spawn(self._run())
+
+    def heartbeats(self):
+        cut = self.world.loop.time() < self.log.link.cut_until
+        return not (self.host.frozen or self.host.dead or cut)
+
+    def die(self):
+        if not self.host.dead:
+            self.host.dead = True
+            self.world.history.deaths[self.id] = self.world.history.note(f"{self.id} is gone")
+
+    async def _run(self):
+        world, settings = self.world, self.world.settings
+        dice = settings.dice(f"process/{self.id}")
+        began = False
+        try:
+            async with open_control(self.log, NAMES) as control:
+                began = True
+                await serve(
+                    world.make_pool(world, self),
+                    Identity(self.name, self.id),
+                    self.log,
+                    control,
+                    self.disk,
+                    Clock(world.loop, dice.randint(-settings.skew_ms, settings.skew_ms)),
+                    lease_ms=int(settings.lease * 1000),
+                    grace_ms=dice.choice([2_000, 6_000, 25_000]),
+                    stop=self.stop,
+                )
+        except Exception as error:
+            if not self._excused(error, began):
+                report = "".join(traceback.format_exception(error))
+                world.history.breach("worker died", f"{self.id}: {report}")
+        self.die()
+
+    def _excused(self, error, began):
+        if not began:
+            return isinstance(error, Unavailable)
+        return (
+            type(error) is DrainlineError
+            and str(error).startswith("An operator fenced")
+            and self.name in self.world.fenced_names
+        )
+
+    def _spring_traps(self, point, kinds, writer):
+        for trap in list(self.world.traps):
+            if trap.matches(point, kinds):
+                self.world.traps.remove(trap)
+                trap.spring(self, point, writer)
