@@ -87,3 +87,40 @@ class OverBudget(DrainlineError):
     """A command would leave fewer workers than `min_workers`, so it changed nothing."""
 
     exit_code = 5
+
+
+class StaleToken(DrainlineError):
+    """A fenced resource has seen a higher token for the session, so it did nothing."""
+
+    def __init__(self, session: str, token: int, highest: int) -> None:
+        super().__init__(session, token, highest)
+        self.session, self.token, self.highest = session, token, highest
+
+    def __str__(self) -> str:
+        return (
+            f"Token {self.token} of session {self.session!r} is stale: the resource has seen "
+            f"{self.highest}, and did nothing. A newer attempt has the session, so let this "
+            "error end the old one."
+        )
+
+
+class FenceTimeout(DrainlineError, TimeoutError):
+    """An earlier caller still acts at a fenced resource, and may yet finish."""
+
+    def __init__(self, session: str, holder: str) -> None:
+        self.session = session
+        super().__init__(
+            f"Gave up waiting for {holder} of session {session!r}. What it does stays unknown. "
+            "Let it finish or end its process, then try again."
+        )
+
+
+class OutcomeUnknown(DrainlineError):
+    """A fenced resource cannot tell whether an action took place."""
+
+
+class MissingExtra(DrainlineError, ImportError):
+    """A part of Drainline needs a package that is not installed."""
+
+    def __init__(self, part: str, extra: str) -> None:
+        super().__init__(f"{part} needs its driver. Run: pip install 'drainline[{extra}]'")
