@@ -112,6 +112,9 @@ class Worker:
                 logger.warning("Still trying to open a writer. %s", error)
             finally:
                 self._term = None
+            # A task group that fails as it is cancelled raises only the failure.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             # At once the first time: replacing a writer is routine, and turns are waiting.
             pause = 0.0 if context.clock.now() - began > 5000 else pause
             await asyncio.sleep(pause)

@@ -1,0 +1,55 @@
+"""Races that a soak has found, scripted so that they outlive the seed that found them."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from drainline.ports import WriterEnded
+from drainline.protocol.control.commands import Command
+from drainline.reading.control import open_control
+from drainline.testing.memory import MemoryLog
+from tests.simulation.history import History
+from tests.simulation.loop import VirtualLoop
+from tests.simulation.network import NAMES, Writer
+from tests.simulation.scenario import choose
+from tests.simulation.workload import Clients, make_pool
+from tests.simulation.world import World
+
+
+@pytest.fixture
+def world():
+    loop = VirtualLoop()
+    yield World(choose(1), History(loop), make_pool)
+    loop.close()
+
+
+@asynccontextmanager
+async def initialised(world):
+    async with open_control(MemoryLog(world.cluster), NAMES, initialised=False) as control:
+        count = world.settings.partitions
+        await control.send(Command("init", pool_id="id", partition_count=count, format="avro"))
+        yield control
+
+
+def test_a_worker_stops_although_its_writer_ends_in_the_same_instant(world, monkeypatch):
+    async def hang_then_fail(self, records):
+        monkeypatch.undo()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise WriterEnded("The commit timed out.")
+
+    async def script():
+        async with initialised(world):
+            process = world.start()
+            await asyncio.sleep(1)
+            monkeypatch.setattr(Writer, "transact", hang_then_fail)
+            Clients(world).send(1)
+            await asyncio.sleep(1)
+            process.stop.set()
+            await asyncio.sleep(60)
+
+    world.loop.run(script(), 100_000)
+    assert not world.alive()
+    assert not world.history.breaches
