@@ -176,7 +176,9 @@ def _unpack_from_apt(packages):
         download = ["install", "--download-only", "--no-install-recommends", "--yes"]
         subprocess.run([*apt, *download, *packages], check=True)
         for archive in work.glob("archives/*.deb"):
-            subprocess.run(["dpkg-deb", "--extract", archive, work / "files"], check=True)
+            # A newer C library would not match this machine's loader.
+            if not archive.name.startswith("libc6_"):
+                subprocess.run(["dpkg-deb", "--extract", archive, work / "files"], check=True)
         (work / "files").rename(CACHE / "apt")
 
 
