@@ -69,16 +69,16 @@ def _blockers(
         yield "lost", f"input {span} is deleted, and no owner has accounted for it yet"
     if drain.scope.kind != WORKER:
         if count := frontier.open_by_cordon.get(drain.id):
-            yield "open", f"{_some(count, 'admitted turn')} without a final outcome"
+            yield "open", f"{some(count, 'admitted turn')} without a final outcome"
         return
     for holder in frontier.holders:
         if drain.scope.covers_process(holder.worker, holder.process):
             if holder.owns:
                 yield "owns", f"{holder.worker} still owns it"
             else:
-                kept = f"{_some(holder.keeps, 'session')}, with {_some(holder.running, 'turn')}"
+                kept = f"{some(holder.keeps, 'session')}, with {some(holder.running, 'turn')}"
                 yield "keeps", f"{holder.worker} keeps {kept} running"
 
 
-def _some(count: int, noun: str) -> str:
+def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -32,6 +32,7 @@ class Effect:
     changed: bool = True
     restriction: str | None = None
     new_version: bool = True
+    bypassed_budget: bool = False
 
 
 def cordon(state: ControlState, record: Record) -> Effect:
@@ -107,7 +108,8 @@ def _impose(
     new.reach(1, record.at, state.version + 1)
     state.restrictions[new.id] = new
     bypass = " It bypassed the disruption budget." if bypassed else ""
-    return Effect(f"{noun} {new.id} covers {scope}, at stage {new.stage}.{bypass}", True, new.id)
+    detail = f"{noun} {new.id} covers {scope}, at stage {new.stage}.{bypass}"
+    return Effect(detail, True, new.id, bypassed_budget=bypassed)
 
 
 def _check_budget(state: ControlState, scope: Scope, ignore: bool) -> bool:

@@ -45,7 +45,8 @@ def apply(state: ControlState, offset: int, at: int, command: Command | InvalidI
     if effect.changed and effect.new_version:
         state.version += 1
     result = APPLIED if effect.changed else UNCHANGED
-    return Decision(offset, at, command, result, effect.detail, state.version, effect.restriction)
+    facts = effect.restriction, effect.bypassed_budget
+    return Decision(offset, at, command, result, effect.detail, state.version, *facts)
 
 
 def _init(state: ControlState, record: Record) -> Effect:
@@ -82,6 +83,9 @@ def _hello(state: ControlState, record: Record) -> Effect:
     version = limits.check_name(command.version or "", "version")
     arrival = Process(worker, command.process, version, command.writer, record.at)
     process = state.processes.setdefault(command.process, arrival)
+    if process.fenced:
+        # It reads this far before it writes, and then stops, so nobody would say goodbye for it.
+        return Effect(f"{worker} was fenced, and may write no more.", changed=False)
     process.writer = command.writer
     return _presence(state, process, gone=False, detail=f"{worker} writes as {command.writer}.")
 
@@ -91,6 +95,7 @@ def _goodbye(state: ControlState, record: Record) -> Effect:
     # Whoever fenced an old writer cannot speak for a process that has since opened a new one.
     if process is None or process.gone or process.writer != record.command.writer:
         return Effect("That writer is not a present worker's.", changed=False)
+    state.processes[process.process] = state.processes.pop(process.process)  # The last to leave.
     return _presence(state, process, gone=True, detail=f"{process.worker} has left.")
 
 

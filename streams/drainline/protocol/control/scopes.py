@@ -41,7 +41,7 @@ def check_partition(state: ControlState, partition: int) -> int:
 
 
 def processes_of(state: ControlState, worker: str) -> list[Process]:
-    """The present processes of this name or, if all have left, the last one."""
+    """The present processes of this name or, if all have left, the last to leave."""
     named = [process for process in state.processes.values() if process.worker == worker]
     if not named:
         present = sorted({process.worker for process in state.present()})

@@ -45,6 +45,7 @@ class Decision:
     detail: str
     control_version: int
     restriction: str | None = None
+    bypassed_budget: bool = False
 
     @property
     def refused(self) -> bool:
