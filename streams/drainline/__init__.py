@@ -13,25 +13,43 @@ if TYPE_CHECKING:
     from drainline.errors import ClusterError as ClusterError
     from drainline.errors import DrainlineError as DrainlineError
     from drainline.errors import InvalidInput as InvalidInput
+    from drainline.errors import OverBudget as OverBudget
+    from drainline.errors import StaleControlVersion as StaleControlVersion
     from drainline.errors import TurnFailed as TurnFailed
     from drainline.errors import UnknownPool as UnknownPool
+    from drainline.ops.audit import AuditEvent as AuditEvent
+    from drainline.ops.commanding import Receipt as Receipt
+    from drainline.ops.operator import Operator as Operator
+    from drainline.ops.progress import DrainReport as DrainReport
+    from drainline.ops.status import Status as Status
+    from drainline.ops.why import Explanation as Explanation
     from drainline.protocol.events import Completion as Completion
     from drainline.reading.sessions import SessionView as SessionView
+    from drainline.reading.turns import TurnRow as TurnRow
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
+    "AuditEvent": "ops.audit",
     "Client": "client",
     "ClusterError": "errors",
     "Completion": "protocol.events",
+    "DrainReport": "ops.progress",
     "DrainlineError": "errors",
+    "Explanation": "ops.why",
     "InvalidInput": "errors",
+    "Operator": "ops.operator",
+    "OverBudget": "errors",
     "Pool": "authoring.pool",
+    "Receipt": "ops.commanding",
     "Session": "authoring.turn",
     "SessionView": "reading.sessions",
+    "StaleControlVersion": "errors",
+    "Status": "ops.status",
     "SyncClient": "client",
     "Turn": "authoring.turn",
     "TurnFailed": "errors",
     "TurnHandle": "client",
+    "TurnRow": "reading.turns",
     "UnknownPool": "errors",
 }
 

@@ -2,18 +2,18 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, TypeVar, Unpack
 
+from drainline.client.connected import Connected
 from drainline.client.handle import TurnHandle
 from drainline.client.inbox import Inbox
 from drainline.client.lookups import Lookups
 from drainline.client.tasks import Tasks, join
-from drainline.errors import ClientClosed, DrainlineError
+from drainline.errors import ClientClosed
 from drainline.ports import Log, Outgoing
 from drainline.protocol.control.state import Settings
 from drainline.protocol.durations import Duration, to_seconds
@@ -23,15 +23,10 @@ from drainline.protocol.limits import check_id
 from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader
 from drainline.reading.sessions import SessionView, read_session
+from drainline.reading.turns import TurnFilters, TurnRow, find_turns
 from drainline.wire import turns
-from drainline.wire.names import Names
 
-KafkaConfig = Mapping[str, Any] | str | Path
-
-
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
+T = TypeVar("T")
 
 
 @dataclass
@@ -45,7 +40,7 @@ class _Link:
     tasks: Tasks
 
 
-class Client:
+class Client(Connected[_Link]):
     """Sends turns to one pool. Open one for the life of your process, and share it among tasks.
 
         async with Client("support") as client:
@@ -54,57 +49,6 @@ class Client:
     `bootstrap` and `kafka_config` (librdkafka properties, or a file of them) fall back to
     DRAINLINE_BOOTSTRAP and DRAINLINE_KAFKA_CONFIG.
     """
-
-    def __init__(
-        self,
-        pool: str | Named,
-        *,
-        bootstrap: str | None = None,
-        kafka_config: KafkaConfig | None = None,
-    ) -> None:
-        self._names = Names(getattr(pool, "name", pool))  # type: ignore[arg-type]
-        self._connect: Callable[[AsyncExitStack], Log] = partial(
-            _connect_to_kafka, self._names, bootstrap, kafka_config
-        )
-        self._link: _Link | None = None
-        self._cleanup: AsyncExitStack | None = None
-        self._closed = False
-
-    @classmethod
-    def on_log(cls, log: Log, pool: str | Named) -> Self:
-        """A client on a log that somebody else opens and closes."""
-        client = cls(pool)
-        client._connect = lambda _: log
-        return client
-
-    @property
-    def pool(self) -> str:
-        return self._names.pool
-
-    async def __aenter__(self) -> Self:
-        if self._cleanup is not None:
-            raise DrainlineError("This client is already open. Share it, or create another.")
-        cleanup = self._cleanup = AsyncExitStack()
-        try:
-            async with AsyncExitStack() as opening:
-                link = await self._open(opening)
-                if self._cleanup is not cleanup:
-                    raise ClientClosed
-                cleanup.push_async_exit(opening.pop_all())
-        except BaseException:
-            self._cleanup = None
-            raise
-        self._link = link
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        """Disconnect. Turns go on, and whoever still waits here gets `ClientClosed`."""
-        cleanup, self._cleanup, self._link, self._closed = self._cleanup, None, None, True
-        if cleanup is not None:
-            await cleanup.aclose()
 
     async def submit(
         self,
@@ -163,14 +107,20 @@ class Client:
         """A session's committed state, history and open turns. This reads its whole journal."""
         link = self._linked()
         check_id(id, "session id")
-        task = link.tasks.spawn(read_session(link.log, self._names, link.settings.partitions, id))
-        try:
-            return await join(task)
-        finally:
-            task.cancel()
+        return await _read(link, read_session(link.log, self._names, link.settings.partitions, id))
 
-    async def _open(self, cleanup: AsyncExitStack) -> _Link:
-        log, topic = self._connect(cleanup), self._names.completions
+    async def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
+        """Finished turns, oldest first, then open ones. See `TurnFilters`."""
+        link = self._linked()
+
+        async def find() -> list[TurnRow]:
+            async with open_control(link.log, self._names) as control:
+                return await find_turns(link.log, self._names, control.state, **filters)
+
+        return await _read(link, find())
+
+    async def _open(self, log: Log, cleanup: AsyncExitStack) -> _Link:
+        topic = self._names.completions
         async with open_control(log, self._names) as control:
             settings = control.state.settings
         partitions = range(settings.partitions)
@@ -186,24 +136,19 @@ class Client:
         return _Link(log, settings, inbox, lookups, tasks)
 
     def _linked(self) -> _Link:
-        if self._link is not None:
-            return self._link
-        if self._closed:
+        if self._link is None and self._closed:
             raise ClientClosed
-        raise DrainlineError(
-            f"The client is not open. Use it as `async with Client({self.pool!r}) as client:`."
-        )
+        return super()._linked()
+
+
+async def _read(link: _Link, work: Coroutine[Any, Any, T]) -> T:
+    """Run a read that ends when either its caller or the client does."""
+    task = link.tasks.spawn(work)
+    try:
+        return await join(task)
+    finally:
+        task.cancel()
 
 
 def _home(link: _Link, session: str) -> int:
     return home(check_id(session, "session id"), link.settings.partitions)
-
-
-def _connect_to_kafka(
-    names: Names, bootstrap: str | None, kafka_config: KafkaConfig | None, cleanup: AsyncExitStack
-) -> Log:
-    from drainline.kafka import Connection, KafkaLog
-
-    log = KafkaLog(Connection.resolve(bootstrap, kafka_config), names)
-    cleanup.push_async_callback(log.close)
-    return log

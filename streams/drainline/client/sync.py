@@ -6,14 +6,16 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
-from drainline.client.client import Client, KafkaConfig, Named
+from drainline.client.client import Client
+from drainline.client.connected import KafkaConfig, Named
 from drainline.client.handle import TurnHandle
 from drainline.errors import ClientClosed, DrainlineError
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import Completion
 from drainline.reading.sessions import SessionView
+from drainline.reading.turns import TurnFilters, TurnRow
 
 T = TypeVar("T")
 
@@ -179,3 +181,7 @@ class SyncClient:
     def session(self, id: str) -> SessionView:
         """See `Client.session`."""
         return self._portal.call(lambda client: client.session(id))
+
+    def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
+        """See `Client.turns`."""
+        return self._portal.call(lambda client: client.turns(**filters))

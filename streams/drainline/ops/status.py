@@ -12,12 +12,9 @@ from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import Scope
 from drainline.reading.control import open_control
-from drainline.reading.frontiers import Frontiers
+from drainline.reading.frontiers import STALE_AFTER_MS, Frontiers
 from drainline.reading.scan import open_reader
 from drainline.wire.names import Names
-
-STALE_AFTER_MS = 15_000
-"""A running ledger republishes even an idle frontier several times in this span."""
 
 
 @dataclass
@@ -112,7 +109,7 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
     starts = {p: extent.start for p, extent in inputs.items()}
     drains, cordons = [], []
     for restriction in state.active():
-        cordon = _cordon(restriction)
+        cordon = cordon_status(restriction)
         if restriction.deadline is None:
             cordons.append(cordon)
         else:
@@ -193,5 +190,5 @@ def _workers(state: ControlState, frontiers: dict[int, Frontier]) -> list[Worker
     ]
 
 
-def _cordon(r: Restriction) -> CordonStatus:
+def cordon_status(r: Restriction) -> CordonStatus:
     return CordonStatus(r.id, r.scope, r.stage, r.reject, r.created_at, r.by, r.reason)

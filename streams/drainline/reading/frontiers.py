@@ -1,6 +1,7 @@
 """The newest frontier of each partition."""
 
 import asyncio
+import time
 
 from drainline.ports import Extent, Log, OutOfRange, Reader
 from drainline.protocol.frontier import Frontier
@@ -8,8 +9,14 @@ from drainline.reading.scan import scan
 from drainline.wire.events import decode_frontier
 from drainline.wire.names import Names
 
+STALE_AFTER_MS = 15_000
+"""A running ledger republishes even an idle frontier several times in this span."""
 _LOOK_BACK = 16
 """Records. Enough to see past a replaced ledger's late one; any frontier is true, if old."""
+
+
+def is_fresh(frontier: Frontier) -> bool:
+    return time.time() * 1000 - frontier.published_at <= STALE_AFTER_MS
 
 
 class Frontiers:

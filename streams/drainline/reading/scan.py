@@ -1,10 +1,10 @@
 """Read a partition up to a known end."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from drainline.ports import Fetch, Log, Reader, Unavailable
+from drainline.ports import Extent, Fetch, Log, Reader, Unavailable
 
 PATIENCE = 60.0
 """Seconds without progress. A dead writer's open transaction can block a reader for most of it."""
@@ -19,9 +19,23 @@ async def open_reader(log: Log) -> AsyncIterator[Reader]:
         await reader.close()
 
 
+async def settle(log: Log, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
+    """Extents, once commits under way have had a moment to land.
+
+    Reading up to their `stable` never waits out a frozen writer's open transaction.
+    """
+    first = latest = await log.extents(topic, partitions)
+    for _ in range(10):
+        if all(latest[p].stable >= first[p].end for p in partitions):
+            break
+        await asyncio.sleep(0.05)
+        latest = await log.extents(topic, partitions)
+    return latest
+
+
 async def scan(
     reader: Reader, topic: str, partition: int, start: int, end: int
-) -> AsyncIterator[Fetch]:
+) -> AsyncGenerator[Fetch, None]:
     """Yield the committed records from `start` up to `end`, and none beyond.
 
     Wrap this in `contextlib.aclosing` to leave early.

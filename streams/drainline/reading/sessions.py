@@ -31,7 +31,7 @@ class SessionView:
     """The completion of the last turn whose handler ran."""
 
 
-class _OneSession:
+class OneSession:
     """Cells that keep one session's keys and drop the rest."""
 
     def __init__(self, session: str) -> None:
@@ -49,20 +49,21 @@ class _OneSession:
 
 
 async def fold_journal(
-    log: Log, names: Names, partition: int, contents: Contents | None = None
+    log: Log, names: Names, partition: int, contents: Contents | None = None, end: int | None = None
 ) -> PartitionState:
-    """Fold all that was committed, or being committed, when this was called."""
+    """Fold up to `end`, or all that was committed or being committed when this was called."""
     state = PartitionState(partition)
-    extent = (await log.extents(names.journal, [partition]))[partition]
+    if end is None:
+        end = (await log.extents(names.journal, [partition]))[partition].end
     async with open_reader(log) as reader:
-        async for fetch in scan(reader, names.journal, partition, 0, extent.end):
+        async for fetch in scan(reader, names.journal, partition, 0, end):
             for record in fetch.records:
                 fold.apply_batch(state, record.offset, decode_batch(partition, record), contents)
     return state
 
 
 async def read_session(log: Log, names: Names, partitions: int, session: str) -> SessionView:
-    contents = Contents(_OneSession(session))
+    contents = Contents(OneSession(session))
     state = await fold_journal(log, names, home(session, partitions), contents)
     head = contents.head(session) or Head()
     places = range(head.first, head.first + head.length)

@@ -1,0 +1,131 @@
+"""Who did what: the control topic's decisions and the journals' changes of hands, merged."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from drainline.ports import Log
+from drainline.protocol import entries as e
+from drainline.protocol import fold
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.state import Decision
+from drainline.protocol.evidence import some
+from drainline.protocol.state import QUEUED, PartitionState
+from drainline.reading.control import open_control
+from drainline.reading.scan import open_reader, scan, settle
+from drainline.wire.journal import decode_batch
+from drainline.wire.names import Names
+
+
+@dataclass
+class AuditEvent:
+    at: int
+    partition: int | None
+    """Of the journal. None for the control topic."""
+    offset: int
+    kind: str
+    """command, claim, release, fence, inherit, acknowledge, lost, deadline or adoption."""
+    by: str | None
+    result: str
+    """A command's decision. A journal entry is applied or void."""
+    detail: str
+    command: Command | None = None
+    control_version: int | None = None
+    bypassed_budget: bool = False
+
+
+async def read_audit(log: Log, names: Names, since: int = 0) -> list[AuditEvent]:
+    """The events from `since` (epoch ms) on. Clocks interleave the logs, but reorder none."""
+    decisions: list[Decision] = []
+    async with open_control(log, names, decisions.append) as control, open_reader(log) as reader:
+        extents = await settle(log, names.journal, range(control.state.settings.partitions))
+        # After the extents, so that every writer below them has said hello.
+        await control.refresh()
+        commands = [_command(decision) for decision in decisions]
+        workers = {
+            command.writer: command.worker
+            for decision in decisions
+            if (command := decision.command) and command.writer and command.worker
+        }
+        logs = [commands]
+        for partition, extent in extents.items():
+            journal = _Journal(partition, workers)
+            logs.append([])
+            # From the start, whatever `since` is: only the fold knows which entries were void.
+            async for fetch in scan(reader, names.journal, partition, 0, extent.stable):
+                for record in fetch.records:
+                    logs[-1] += journal.read(record.offset, decode_batch(partition, record))
+    merged = heapq.merge(*logs, key=lambda event: event.at)
+    return [event for event in merged if not since or event.at >= since]
+
+
+def _command(decision: Decision) -> AuditEvent:
+    command = decision.command
+    return AuditEvent(
+        decision.at,
+        None,
+        decision.offset,
+        "command",
+        command.by if command else None,
+        decision.result,
+        decision.detail,
+        command,
+        decision.control_version,
+        decision.bypassed_budget,
+    )
+
+
+class _Journal:
+    def __init__(self, partition: int, workers: dict[str, str]) -> None:
+        self._state, self._workers = PartitionState(partition), workers
+        self._starters: dict[int, str] = {}
+        """The writer that last started each open turn."""
+
+    def read(self, offset: int, batch: e.Batch) -> Iterator[AuditEvent]:
+        for entry in batch.entries:
+            # Described first, while the fold still has the turn that the entry may end.
+            told = self._describe(entry)
+            applied = fold.apply(self._state, batch.writer, entry)
+            if applied and isinstance(entry, e.Start):
+                self._starters[entry.offset] = batch.writer
+            elif applied and isinstance(entry, e.Finish):
+                self._starters.pop(entry.offset, None)
+            if told is not None:
+                place = batch.at, self._state.partition, offset
+                by, result = self._workers.get(batch.writer), "applied" if applied else "void"
+                yield AuditEvent(*place, told[0], by or batch.writer, result, told[1])
+
+    def _describe(self, entry: e.Entry) -> tuple[str, str] | None:
+        match entry:
+            case e.Claim(epoch=epoch, fenced=fenced, policy=policy):
+                after = f", having fenced {self._name(fenced)}" if fenced else ""
+                return "claim", f"Epoch {epoch}, at control version {policy.version}{after}."
+            case e.Release(keeps=keeps):
+                return "release", f"Keeps {some(len(keeps), 'session')}."
+            case e.Fenced(writer=writer):
+                return "fence", f"Fenced {self._name(writer)}."
+            case e.Inherit(predecessors=old, sessions=sessions):
+                return "inherit", f"Asks for {some(len(sessions), 'session')} of {', '.join(old)}."
+            case e.Acknowledge(policy=policy, position=position):
+                cordons = ", ".join(f"{c.id} at {c.stages[-1]}" for c in policy.cordons)
+                version = f"Control version {policy.version}, from input offset {position}"
+                return "acknowledge", f"{version}: {cordons or 'no cordon'}."
+            case e.Lost(start=start, end=end):
+                return "lost", f"Input {start} to {end - 1} was deleted unread."
+            case e.Finish(offset=offset, outcome=outcome, drain=str(drain)):
+                return "deadline", f"Drain {drain} ended {self._turn(offset)} as {outcome}."
+            case e.Interrupt(offset=offset, drain=str(drain)):
+                return "deadline", f"Drain {drain} handed off {self._turn(offset)}."
+            case e.Start(offset=offset, attempt=attempt) if (
+                offset in self._starters and self._state.turns[offset].status == QUEUED
+            ):
+                before = self._name(self._starters[offset])
+                return "adoption", f"Attempt {attempt} of {self._turn(offset)}, from {before}."
+        return None
+
+    def _name(self, writer: str) -> str:
+        return f"{self._workers[writer]} ({writer})" if writer in self._workers else writer
+
+    def _turn(self, offset: int) -> str:
+        turn = self._state.turns.get(offset)
+        return f"turn {turn.turn_id!r} of session {turn.session!r}" if turn else f"input {offset}"

@@ -1,0 +1,106 @@
+"""Begin or join a drain, and wait for the evidence. The ledger moves it on, watched or not."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from drainline.ops.commanding import Desk
+from drainline.ops.progress import (
+    DRAINED,
+    DRAINING,
+    LIFTED,
+    PLANNED,
+    TIMED_OUT,
+    DrainReport,
+    assess,
+)
+from drainline.ports import Unavailable
+from drainline.protocol import evidence
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.scopes import read_scope
+from drainline.protocol.frontier import summarise
+from drainline.reading.frontiers import Frontiers, is_fresh
+from drainline.reading.scan import open_reader, settle
+from drainline.reading.sessions import fold_journal
+
+_POLL = 0.1
+_AFTER_DEADLINE = 30.0
+_LONGEST_LOOK = 20.0
+
+
+async def plan(desk: Desk, command: Command) -> DrainReport:
+    """What the drain would be, and what is open in its scope now. Nothing is written."""
+    log, names, now = desk.log, desk.names, time.time_ns() // 1_000_000
+    decision, state = await desk.rehearse(command, now)
+    drain, count = state.restrictions[decision.restriction or ""], state.settings.partitions
+    async with open_reader(log) as reader:
+        frontiers = await Frontiers(log, reader, names, count).read()
+    warnings = assess(drain, count, frontiers, [], names.pool).warnings
+    for p in evidence.in_scope(drain, count):
+        if p not in frontiers or not is_fresh(frontiers[p]):
+            end = (await settle(log, names.journal, [p]))[p].stable
+            frontiers[p] = summarise(await fold_journal(log, names, p, end=end), now)
+    return replace(
+        assess(drain, count, frontiers, [], names.pool),
+        id=drain.id if drain.id in desk.control.state.restrictions else None,
+        result=PLANNED,
+        detail=decision.detail,
+        warnings=warnings,
+    )
+
+
+async def run(
+    desk: Desk,
+    command: Command,
+    wait: float | None,
+    on_progress: Callable[[DrainReport], object] | None,
+) -> DrainReport:
+    decision, state = await desk.send(command), desk.control.state
+    if wait is None:
+        drain = state.restrictions.get(decision.restriction or "")
+        # Both times are the control topic's, so this machine's clock does not matter.
+        left = drain.deadline.at - decision.at if drain and drain.deadline else 0
+        wait = max(0, left) / 1000 + _AFTER_DEADLINE
+    now = asyncio.get_running_loop().time
+    give_up_at = now() + wait
+    report, shown = DrainReport(decision.restriction, read_scope(state, command)), None
+    async with open_reader(desk.log) as reader:
+        frontiers = Frontiers(desk.log, reader, desk.names, state.settings.partitions)
+        while True:
+            try:
+                async with asyncio.timeout(_LONGEST_LOOK):
+                    report = await _look(desk, frontiers, report, command.by)
+            except (Unavailable, TimeoutError) as error:
+                why = f"The cluster is not answering, so this may be out of date. {error}"
+                report = replace(report, warnings=[why.strip()])
+            report.detail = decision.detail
+            if report.result != DRAINING:
+                return report
+            if on_progress is not None and report != shown:
+                on_progress(shown := report)
+            if now() >= give_up_at:
+                return replace(report, result=TIMED_OUT)
+            await asyncio.sleep(min(_POLL, give_up_at - now()))
+
+
+async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None) -> DrainReport:
+    frontiers = await source.read()
+    count = desk.control.state.settings.partitions
+    inputs = await desk.log.extents(desk.names.turns, range(count))
+    # Last, because a drain is only drained if it is still in force after its evidence.
+    state = await desk.control.refresh()
+    drain = state.restrictions.get(last.id or "")
+    if drain is None:
+        return replace(last, result=LIFTED)
+    starts = {p: extent.start for p, extent in inputs.items()}
+    blockers = evidence.blockers(drain, count, frontiers, starts)
+    report = assess(drain, count, frontiers, blockers, desk.names.pool)
+    if blockers:
+        return report
+    if drain.evidence is None:
+        offsets = [frontiers[p].journal_offset for p in evidence.in_scope(drain, count)]
+        await desk.send(Command("drained", by, drain=drain.id, evidence=offsets))
+    if drain.id not in state.restrictions:
+        return replace(report, result=LIFTED)
+    return replace(report, result=DRAINED, evidence=list(drain.evidence or ()))

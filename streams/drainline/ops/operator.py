@@ -1,0 +1,156 @@
+"""The operators' commands, as a Python API."""
+
+import getpass
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
+
+from drainline.client.connected import Connected
+from drainline.ops import commanding, drain
+from drainline.ops.audit import AuditEvent, read_audit
+from drainline.ops.commanding import Desk, FenceReceipt, LossReceipt, Receipt
+from drainline.ops.progress import DrainReport
+from drainline.ops.status import Status, read_status
+from drainline.ops.why import Explanation, explain
+from drainline.ports import Log
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.state import Settings
+from drainline.protocol.durations import Duration, to_seconds
+from drainline.reading.control import open_control
+from drainline.reading.turns import Scoped, TurnFilters, TurnRow, cutoff, find_turns, scoped
+
+
+class Signed(TypedDict, total=False):
+    """What every command that changes something takes."""
+
+    reason: str | None
+    if_control_version: int | None
+    """Apply only at exactly this control version, or raise `StaleControlVersion`."""
+    by: str | None
+    """Default: user@host."""
+
+
+class SignedScope(Signed, Scoped, total=False):
+    """Exactly one of `worker`, `partitions`, `session` and `all=True`, and any of `Signed`."""
+
+
+class Operator(Connected[Desk]):
+    """Inspects, cordons and drains one pool. It connects as a `Client` does.
+
+        async with Operator("support") as operator:
+            report = await operator.drain(worker="w1", deadline="2m", reason="kernel update")
+
+    A refused command changes nothing, stays on record, and raises `InvalidInput`, `OverBudget` or
+    `StaleControlVersion`.
+    """
+
+    async def status(self) -> Status:
+        """Workers, partitions, cordons, drains and refused commands."""
+        return await read_status(self._linked().log, self._names)
+
+    async def config(self, *, min_workers: int | None = None, **signed: Unpack[Signed]) -> Settings:
+        """Change the settings that are given, if any, and return them all."""
+        desk = self._linked()
+        if min_workers is not None:
+            await desk.send(_command("config", signed, min_workers=min_workers))
+        return replace((await desk.control.refresh()).settings)
+
+    async def cordon(
+        self,
+        *,
+        stage: str | None = None,
+        reject: bool = False,
+        ignore_budget: bool = False,
+        **scope: Unpack[SignedScope],
+    ) -> Receipt:
+        """Close a scope to new turns, or only up to `stage`, until `uncordon`."""
+        desk, flags = self._linked(), _raised(reject=reject, ignore_budget=ignore_budget)
+        return desk.receipt(await desk.send(_command("cordon", scope, stage=stage, **flags)))
+
+    async def uncordon(self, *, drain: str | None = None, **scope: Unpack[SignedScope]) -> Receipt:
+        """Lift the cordons and drains of a scope, or the one whose id is `drain`."""
+        desk = self._linked()
+        return desk.receipt(await desk.send(_command("uncordon", scope, drain=drain)))
+
+    async def drain(
+        self,
+        *,
+        stages: Sequence[str] | str | None = None,
+        deadline: Duration | None = None,
+        on_deadline: str | None = None,
+        reject: bool | None = None,
+        ignore_budget: bool = False,
+        wait_timeout: Duration | None = None,
+        dry_run: bool = False,
+        on_progress: Callable[[DrainReport], object] | None = None,
+        **scope: Unpack[SignedScope],
+    ) -> DrainReport:
+        """Drain a scope, and wait for the proof. Check the report's `exit_code`: 0 is clean.
+
+        Cancelling the wait leaves the drain going on. Repeating the call joins it, and changes only
+        the options that are given. `wait_timeout` defaults to 30 s past the deadline.
+        """
+        desk = self._linked()
+        wait = None if wait_timeout is None else to_seconds(wait_timeout, "The wait timeout")
+        command = _command(
+            "drain",
+            scope,
+            stages=stages if stages is None or isinstance(stages, str) else list(stages),
+            deadline=deadline.total_seconds() if isinstance(deadline, timedelta) else deadline,
+            on_deadline=on_deadline,
+            reject=reject,
+            **_raised(ignore_budget=ignore_budget),
+        )
+        if dry_run:
+            return await drain.plan(desk, command)
+        return await drain.run(desk, command, wait, on_progress)
+
+    async def fence(self, *, worker: str, **signed: Unpack[Signed]) -> FenceReceipt:
+        """End a worker's present processes for good. Other workers adopt their turns."""
+        return await commanding.fence(self._linked(), _command("fence", signed, worker=worker))
+
+    async def accept_loss(self, *, partition: int, **signed: Unpack[Signed]) -> LossReceipt:
+        """Accept the input that a partition has lost so far, so that it blocks no drain."""
+        command = _command("accept-loss", signed)
+        return await commanding.accept_loss(self._linked(), partition, command)
+
+    async def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
+        """Finished turns, oldest first, then open ones. See `TurnFilters`."""
+        desk = self._linked()
+        return await find_turns(desk.log, desk.names, await desk.control.refresh(), **filters)
+
+    async def why(self, session: str) -> Explanation:
+        """What a session is doing or waiting for. This reads its partition's whole journal."""
+        return await explain(self._linked(), session)
+
+    async def audit(self, *, since: Duration | None = None) -> list[AuditEvent]:
+        """Commands and changes of hands, oldest first. This reads every journal in full."""
+        start = 0 if since is None else cutoff(since)
+        return await read_audit(self._linked().log, self._names, start)
+
+    async def _open(self, log: Log, cleanup: AsyncExitStack) -> Desk:
+        control = await cleanup.enter_async_context(open_control(log, self._names))
+        return Desk(log, self._names, control)
+
+
+def _command(action: str, keywords: Signed, **options: Any) -> Command:
+    """Only what the caller spelled out is sent, because that is what amends a drain."""
+    rest: dict[str, Any] = dict(keywords)
+    signed = {name: rest.pop(name, None) for name in Signed.__annotations__}
+    signed["by"] = signed["by"] or _whoami()
+    return replace(scoped(action, **rest), **signed, **options)
+
+
+def _raised(**flags: bool) -> dict[str, bool]:
+    return {name: value for name, value in flags.items() if value}
+
+
+def _whoami() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,124 @@
+"""A drain as its frontiers show it. `dataclasses.asdict` of a report is `drain --json`."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+from drainline.protocol import evidence
+from drainline.protocol.control.restrictions import Deadline, Restriction, Stage
+from drainline.protocol.evidence import Blocker
+from drainline.protocol.frontier import TURNS_LISTED, Frontier, TurnSummary
+from drainline.protocol.policy import SESSION, WORKER, Scope
+from drainline.protocol.state import HELD
+from drainline.reading.frontiers import is_fresh
+
+PLANNED, DRAINING = "planned", "draining"
+DRAINED, LIFTED, TIMED_OUT = "drained", "lifted", "timed-out"
+
+
+@dataclass
+class PartitionProgress:
+    """Without a frontier, the counts are None."""
+
+    partition: int
+    blockers: list[Blocker]
+    owner: str | None = None
+    open: int | None = None
+    """Admitted turns in scope that lack a final outcome."""
+    held: int | None = None
+    turns: list[TurnSummary] = field(default_factory=list)
+    """The turns in scope that the frontier lists: started, then queued, then held."""
+
+
+@dataclass
+class DrainReport:
+    id: str | None
+    """None for a dry run of a drain that does not exist yet."""
+    scope: Scope
+    result: str = DRAINING
+    """planned (a dry run), drained, lifted or timed-out. While it is watched, draining."""
+    exit_code: int = field(init=False)
+    detail: str = ""
+    """What the control topic made, or would make, of the command."""
+    stage: str | None = None
+    stages: list[Stage] = field(default_factory=list)
+    deadline: Deadline | None = None
+    partitions: list[PartitionProgress] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
+    held: int = 0
+    expired: int = 0
+    aborted: int = 0
+    handed_off: int = 0
+    fenced: bool = False
+    """The worker was fenced, so its session hooks may not have exited."""
+    evidence: list[int] | None = None
+    """Once drained: the journal offsets on record, one for each partition in scope."""
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        drained = 3 if self.expired or self.aborted else 0
+        self.exit_code = {PLANNED: 0, DRAINED: drained}.get(self.result, 5)
+
+
+def assess(
+    drain: Restriction,
+    count: int,
+    frontiers: Mapping[int, Frontier],
+    blockers: Sequence[Blocker],
+    pool: str,
+) -> DrainReport:
+    """Put figures to the blockers. This draws no verdict."""
+    numbers, scope = evidence.in_scope(drain, count), deepcopy(drain.scope)
+    known = [frontiers[p] for p in numbers if p in frontiers]
+    partitions = [
+        _progress(drain, p, frontiers.get(p), [b for b in blockers if b.partition == p])
+        for p in numbers
+    ]
+    tallies = [tally for each in known for tally in each.tallies if tally.drain == drain.id]
+    warnings = []
+    if stale := [p for p in numbers if p not in frontiers or not is_fresh(frontiers[p])]:
+        where = "" if stale == numbers else f" for partition {', '.join(map(str, stale))}"
+        warnings.append(
+            f"The ledger is missing: there is no recent frontier{where}. Drains cannot move on "
+            f"or finish without it. Start it with `drainline ledger {pool}`."
+        )
+    if scope.kind == SESSION and any(each.open + each.held > TURNS_LISTED for each in known):
+        warnings.append(
+            f"The partition has over {TURNS_LISTED} open turns, so more may be held than are "
+            f"shown. `drainline turns {pool} --open` lists them all."
+        )
+    return DrainReport(
+        drain.id,
+        scope,
+        stage=drain.stage,
+        stages=deepcopy(drain.plan),
+        deadline=deepcopy(drain.deadline),
+        partitions=partitions,
+        blockers=list(blockers),
+        held=sum(partition.held or 0 for partition in partitions),
+        expired=sum(tally.expired for tally in tallies),
+        aborted=sum(tally.aborted for tally in tallies),
+        handed_off=sum(tally.moved for tally in tallies),
+        fenced=any(process in each.fenced for each in known for process in scope.processes),
+        warnings=warnings,
+    )
+
+
+def _progress(
+    drain: Restriction, partition: int, frontier: Frontier | None, blockers: list[Blocker]
+) -> PartitionProgress:
+    if frontier is None:
+        return PartitionProgress(partition, blockers)
+    scope = drain.scope
+    if scope.kind == WORKER:
+        holders = [h for h in frontier.holders if scope.covers_process(h.worker, h.process)]
+        seats = {(holder.worker, holder.epoch) for holder in holders}
+        turns = [t for t in frontier.turns if (t.worker, t.epoch) in seats and t.status != HELD]
+        admitted, held = sum(holder.open for holder in holders), 0
+    elif scope.kind == SESSION:
+        turns = [turn for turn in frontier.turns if turn.session == scope.name]
+        held = sum(turn.status == HELD for turn in turns)
+        admitted = frontier.open_by_cordon.get(drain.id, len(turns) - held)
+    else:
+        turns, admitted, held = frontier.turns, frontier.open, frontier.held
+    return PartitionProgress(partition, blockers, frontier.owner, admitted, held, turns)

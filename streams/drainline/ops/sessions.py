@@ -1,0 +1,72 @@
+"""Whether a session exists, which no index records."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from drainline.errors import InvalidInput
+from drainline.ports import Log, Reader, Record
+from drainline.protocol.entries import Admit
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id
+from drainline.reading.frontiers import Frontiers
+from drainline.reading.scan import open_reader, scan, settle
+from drainline.wire.journal import decode_batch
+from drainline.wire.names import Names
+
+_EXAMPLES = 5
+
+
+async def require_session(log: Log, names: Names, partitions: int, session: str) -> None:
+    """Raise unless the session has had a turn, or has one waiting to be read."""
+    partition = home(check_id(session, "session id"), partitions)
+    async with open_reader(log) as reader:
+        frontier = (await Frontiers(log, reader, names, partitions).read()).get(partition)
+        if frontier and any(turn.session == session for turn in frontier.turns):
+            return
+        name = session.encode()
+        async with aclosing(records(log, reader, names.journal, partition)) as journal:
+            async for record in journal:
+                # Searching the bytes spares most records their decoding.
+                if name in (record.value or b"") and session in _admitted(partition, record):
+                    return
+        if await count_unread(log, names, partition, session, frontier.position if frontier else 0):
+            return
+        known = await _examples(log, reader, names, partitions)
+    others = f"Some that exist: {', '.join(map(repr, known))}." if known else "No session has."
+    raise InvalidInput(f"There is no session {session!r}: it has never had a turn. {others}")
+
+
+async def count_unread(log: Log, names: Names, partition: int, session: str, position: int) -> int:
+    """How many records the session has on the turns topic, from this offset on."""
+    key, count = session.encode(), 0
+    async with open_reader(log) as reader:
+        async for record in records(log, reader, names.turns, partition, position):
+            count += record.key == key
+    return count
+
+
+async def records(
+    log: Log, reader: Reader, topic: str, partition: int, start: int = 0
+) -> AsyncGenerator[Record, None]:
+    """The committed records that a partition holds now."""
+    extent = (await settle(log, topic, [partition]))[partition]
+    fetches = scan(reader, topic, partition, max(start, extent.start), extent.stable)
+    async with aclosing(fetches):
+        async for fetch in fetches:
+            for record in fetch.records:
+                yield record
+
+
+async def _examples(log: Log, reader: Reader, names: Names, partitions: int) -> list[str]:
+    known: set[str] = set()
+    for partition in range(partitions):
+        async with aclosing(records(log, reader, names.journal, partition)) as journal:
+            async for record in journal:
+                known.update(_admitted(partition, record))
+                if len(known) >= _EXAMPLES:
+                    return sorted(known)[:_EXAMPLES]
+    return sorted(known)
+
+
+def _admitted(partition: int, record: Record) -> list[str]:
+    return [e.session for e in decode_batch(partition, record).entries if isinstance(e, Admit)]

@@ -1,0 +1,175 @@
+"""What a session is doing or waiting for, and what to do about it."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from drainline.ops.commanding import Desk
+from drainline.ops.sessions import count_unread
+from drainline.protocol.contents import Contents
+from drainline.protocol.control.state import ControlState
+from drainline.protocol.durations import describe as describe_ms
+from drainline.protocol.evidence import some
+from drainline.protocol.frontier import TurnSummary, describe
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id
+from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState
+from drainline.reading.scan import settle
+from drainline.reading.sessions import OneSession, fold_journal
+from drainline.reading.turns import TurnRow, find_turns
+
+
+@dataclass
+class Explanation:
+    session: str
+    partition: int
+    state: str
+    """The status of the oldest open turn; without one, unread, idle or unknown."""
+    sentences: list[str]
+    turns: list[TurnSummary]
+    """Open turns, oldest first."""
+    unread: int
+    """Records of the session that no worker has read yet."""
+    last: TurnRow | None
+    """The latest outcome, if the session is idle and retention has kept it."""
+
+
+async def explain(desk: Desk, session: str) -> Explanation:
+    """From the journal itself, so that it also answers while no ledger runs."""
+    log, names = desk.log, desk.names
+    partition = home(check_id(session, "session id"), desk.control.state.settings.partitions)
+    contents = Contents(OneSession(session))
+    end = (await settle(log, names.journal, [partition]))[partition].stable
+    state = await fold_journal(log, names, partition, contents, end)
+    unread = await count_unread(log, names, partition, session, state.position)
+    control = await desk.control.refresh()
+    story = _Story(names.pool, session, state, control, has_run=contents.head(session) is not None)
+    last = None
+    if story.queue or unread:
+        status = story.queue[0].status if story.queue else "unread"
+        sentences = [*story.turns(), *story.unread(unread), *story.holder()]
+    else:
+        rows = await find_turns(log, names, control, session=session, limit=1)
+        last = next((row for row in rows if row.finished_at is not None), None)
+        status = "idle" if last or story.has_run else "unknown"
+        sentences = [*story.idle(last), *story.keeper()]
+    sentences += story.cordons()
+    turns = [describe(state, turn) for turn in story.queue]
+    return Explanation(session, partition, status, sentences, turns, unread, last)
+
+
+@dataclass
+class _Story:
+    pool: str
+    session: str
+    state: PartitionState
+    control: ControlState
+    has_run: bool
+
+    @property
+    def queue(self) -> list[OpenTurn]:
+        return list(self.state.queues.get(self.session, {}).values())
+
+    def turns(self) -> Iterator[str]:
+        admitted = [turn for turn in self.queue if turn.status != HELD]
+        if admitted:
+            yield self._head(admitted[0])
+        if behind := admitted[1:]:
+            yield f"{_counted(behind)} queued behind it: a session runs one turn at a time."
+        if held := self.queue[len(admitted) :]:
+            since = f"{_counted(held)} held, since {_ago(held[0].admitted_at)}"
+            if self._blocked(held[0]):
+                yield f"{since}. Held turns run in order once the cordon is lifted."
+            else:
+                yield f"{since}. The cordon is lifted, but no owner has acknowledged that yet."
+
+    def unread(self, count: int) -> Iterator[str]:
+        if count:
+            yield f"The session has {some(count, 'record')} that no worker has read yet."
+            if self.state.owner is not None:
+                yield (
+                    f"Worker {self.state.parties[self.state.owner].worker} owns partition "
+                    f"{self.state.partition}. If this lasts, all its slots are busy or it has "
+                    "stalled: look at its log, or add a worker."
+                )
+
+    def holder(self) -> Iterator[str]:
+        yield from self.keeper()
+        party = self.state.parties.get(self.state.holder(self.session) or "")
+        process = self.control.processes.get(party.process) if party else None
+        if process is not None and (process.gone or process.fenced):
+            yield f"{process.worker} was fenced or has left, so the next owner adopts the session."
+        elif self.state.owner is not None:
+            return
+        if self.control.serving():
+            yield f"Partition {self.state.partition} is between owners. Look again in a moment."
+        else:
+            yield (
+                f"Partition {self.state.partition} has no owner, and no worker is serving. "
+                "Start one with `drainline worker MODULE:POOL`, or uncordon one."
+            )
+
+    def keeper(self) -> Iterator[str]:
+        keeper = self.state.keepers.get(self.session)
+        if keeper is not None and keeper != self.state.owner:
+            worker = self.state.parties[keeper].worker
+            yield (
+                f"Worker {worker} has given up partition {self.state.partition}, but keeps this "
+                "session until its running turn and its hook have ended. To cut that short, run "
+                f"`drainline fence {self.pool} --worker {worker}`."
+            )
+
+    def idle(self, last: TurnRow | None) -> Iterator[str]:
+        if last is not None:
+            ended = f"ended as {last.status} {_ago(last.finished_at or 0)} on {last.worker}"
+            error = f": {last.error}" if last.error else "."
+            yield f"The session is idle. Its last turn, {last.turn_id!r}, {ended}{error}"
+        elif self.has_run:
+            yield "The session is idle. Retention has deleted its outcomes."
+        else:
+            yield (
+                f"Session {self.session!r} has never been seen. Check the id, or send a turn with "
+                f"`drainline send {self.pool} {shlex.quote(self.session)} JSON`."
+            )
+
+    def cordons(self) -> Iterator[str]:
+        for each in self.control.active():
+            if each.scope.covers_session(self.state.partition, self.session):
+                noun = "Drain" if each.deadline else "Cordon"
+                by = f", set by {each.by}" if each.by else ""
+                reason = f" ({each.reason})" if each.reason else ""
+                stages = ", ".join(each.cordon().stages)
+                yield (
+                    f"{noun} {each.id} on {each.scope}{by}{reason} "
+                    f"{'rejects' if each.reject else 'holds'} {stages}. "
+                    f"Lift it with `drainline uncordon {self.pool} --drain {each.id}`."
+                )
+
+    def _head(self, turn: OpenTurn) -> str:
+        worker, name = describe(self.state, turn).worker, f"Turn {turn.turn_id!r}"
+        if turn.status == RUNNING:
+            attempt = f" (attempt {turn.attempt})" if turn.attempt > 1 else ""
+            return f"{name} is running on {worker}, since {_ago(turn.started_at or 0)}{attempt}."
+        waits = f"waits for a free slot on {worker}" if worker else "waits for a worker"
+        if turn.status != QUEUED:
+            return f"{name} is {turn.status}."
+        if turn.attempt:
+            return f"{name} was interrupted, and {waits} to run again."
+        return f"{name} was admitted {_ago(turn.admitted_at)}, and {waits}."
+
+    def _blocked(self, turn: OpenTurn) -> bool:
+        return any(
+            cordon.scope.covers_session(self.state.partition, self.session)
+            and cordon.blocks(turn.traffic, new_session=not self.has_run)
+            for cordon in self.control.policy().cordons
+        )
+
+
+def _counted(turns: list[OpenTurn]) -> str:
+    more = f" and {len(turns) - 1:,} more are" if turns[1:] else " is"
+    return f"Turn {turns[0].turn_id!r}{more}"
+
+
+def _ago(at: int) -> str:
+    return f"{describe_ms(time.time() * 1000 - at)} ago"

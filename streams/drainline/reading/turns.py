@@ -1,0 +1,223 @@
+"""Find turns: open ones in the ledger's index, finished ones among the completions."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypedDict, Unpack
+
+from drainline.errors import InvalidInput
+from drainline.ports import Extent, Log, OutOfRange, Reader
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.scopes import names_scope, read_scope
+from drainline.protocol.control.state import ControlState
+from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.events import OUTCOMES, Completion
+from drainline.protocol.frontier import Frontier, TurnSummary, describe
+from drainline.protocol.policy import POOL, SESSION, WORKER, Scope
+from drainline.protocol.state import HELD, QUEUED
+from drainline.reading.frontiers import Frontiers, is_fresh
+from drainline.reading.scan import open_reader, scan, settle
+from drainline.reading.sessions import fold_journal
+from drainline.wire.events import decode_completion
+from drainline.wire.names import Names
+
+_FIRST_WINDOW = 512
+"""Offsets of the completions that a query with a limit reads first, back from the end."""
+
+
+class Scoped(TypedDict, total=False):
+    """A scope, as one of these keyword arguments."""
+
+    worker: str | None
+    partitions: Iterable[int] | int | None
+    session: str | None
+    all: bool
+
+
+class TurnFilters(Scoped, total=False):
+    """At most one scope, and any of these."""
+
+    epoch: int | None
+    outcome: str | None
+    open: bool
+    """Only turns that have no final outcome, held ones too."""
+    since: Duration | None
+    """Only turns that finished, or if open were admitted, at most this long ago."""
+    limit: int | None
+    """Open turns count first, then the most recently finished."""
+
+
+@dataclass
+class TurnRow:
+    partition: int
+    offset: int
+    session: str
+    turn_id: str | None
+    status: str
+    """The outcome or, for an open turn, held, queued or running."""
+    attempt: int
+    worker: str | None
+    epoch: int | None
+    version: str | None
+    admitted_at: int | None = None
+    """Known while the turn is open, like `started_at`."""
+    started_at: int | None = None
+    finished_at: int | None = None
+    error: str | None = None
+
+
+@dataclass
+class _Query:
+    scope: Scope
+    epoch: int | None
+    outcome: str | None
+    since: int
+    limit: int | None
+
+    def held_by(self, worker: str | None, epoch: int | None) -> bool:
+        named = self.scope.kind != WORKER or self.scope.name == worker
+        return named and self.epoch in (None, epoch)
+
+    def matches(self, row: TurnRow) -> bool:
+        return (
+            (self.scope.kind != SESSION or self.scope.name == row.session)
+            and self.held_by(row.worker, row.epoch)
+            and self.outcome in (None, row.status)
+            and (row.finished_at or row.admitted_at or 0) >= self.since
+        )
+
+
+def scoped(action: str, **scope: Unpack[Scoped]) -> Command:
+    """A command with this scope, still to be checked."""
+    if unknown := scope.keys() - Scoped.__annotations__.keys():
+        raise TypeError(f"{action}() got an unexpected keyword argument {min(unknown)!r}")
+    named = scope.get("partitions")
+    partitions = [named] if isinstance(named, int) else list(named or ())
+    if not all(isinstance(partition, int) for partition in partitions):
+        raise InvalidInput(f"partitions is {named!r:.60}. Give whole numbers, such as [0, 3].")
+    return Command(
+        action,
+        worker=scope.get("worker"),
+        partitions=partitions or None,
+        session=scope.get("session"),
+        all=scope.get("all") or None,
+    )
+
+
+async def find_turns(
+    log: Log,
+    names: Names,
+    state: ControlState,
+    *,
+    epoch: int | None = None,
+    outcome: str | None = None,
+    open: bool = False,
+    since: Duration | None = None,
+    limit: int | None = None,
+    **scope: Unpack[Scoped],
+) -> list[TurnRow]:
+    """Finished turns, oldest first, then open ones: started, queued, held."""
+    command = scoped("turns", **scope)
+    if limit is not None and limit < 1:
+        raise InvalidInput(f"The limit is {limit}. Give one or more, or leave it out.")
+    query = _Query(
+        read_scope(state, command) if names_scope(command) else Scope(POOL),
+        epoch,
+        None if outcome is None else _read_outcome(outcome, open),
+        0 if since is None else cutoff(since),
+        limit,
+    )
+    count = state.settings.partitions
+    partitions = query.scope.partitions or list(range(count))
+    unfinished: list[TurnRow] = []
+    finished: list[TurnRow] = []
+    async with open_reader(log) as reader:
+        # Open turns first, so that one which finishes meanwhile is not missed.
+        if outcome is None:
+            frontiers = await Frontiers(log, reader, names, count).read()
+            for partition in partitions:
+                turns = await _open_turns(log, names, partition, frontiers.get(partition), query)
+                unfinished += filter(query.matches, (TurnRow(**vars(turn)) for turn in turns))
+        if not open:
+            extents = await settle(log, names.completions, partitions)
+            reads = (_finished(log, reader, names, *each, query) for each in extents.items())
+            finished = [row for rows in await asyncio.gather(*reads) for row in rows]
+    ended = {(row.partition, row.offset) for row in finished}
+    unfinished = [row for row in unfinished if (row.partition, row.offset) not in ended]
+    unfinished.sort(key=lambda row: ({QUEUED: 1, HELD: 2}.get(row.status, 0), row.admitted_at))
+    finished.sort(key=lambda row: row.finished_at or 0)
+    if limit is not None:
+        del unfinished[limit:], finished[: max(0, len(finished) + len(unfinished) - limit)]
+    return finished + unfinished
+
+
+def cutoff(since: Duration) -> int:
+    """The time that was this long ago, in epoch ms."""
+    return max(0, time.time_ns() // 1_000_000 - to_ms(since, "since"))
+
+
+def _read_outcome(text: str, open: bool) -> str:
+    if open:
+        raise InvalidInput("An open turn has no outcome. Ask for open turns, or for an outcome.")
+    outcome = text.strip().lower().replace("-", "_")
+    if outcome not in OUTCOMES:
+        raise InvalidInput(f"There is no outcome {text!r:.60}. Use one of {', '.join(OUTCOMES)}.")
+    return outcome
+
+
+async def _open_turns(
+    log: Log, names: Names, partition: int, frontier: Frontier | None, query: _Query
+) -> list[TurnSummary]:
+    if frontier is not None and is_fresh(frontier):
+        if len(frontier.turns) == frontier.open + frontier.held:
+            return frontier.turns
+        holders = [(holder.worker, holder.epoch) for holder in frontier.holders]
+        # The turns of a partition without an owner have no holder.
+        if not any(query.held_by(*holder) for holder in [*holders, (None, None)]):
+            return []
+    end = (await settle(log, names.journal, [partition]))[partition].stable
+    state = await fold_journal(log, names, partition, end=end)
+    return [describe(state, turn) for turn in state.turns.values()]
+
+
+async def _finished(
+    log: Log, reader: Reader, names: Names, partition: int, extent: Extent, query: _Query
+) -> list[TurnRow]:
+    """Read backwards in growing windows, until the limit is met."""
+    topic, first, end = names.completions, extent.start, extent.stable
+    if query.since:
+        found = await log.offset_at(topic, partition, query.since)
+        first = end if found is None else found
+    key = query.scope.name.encode() if query.scope.kind == SESSION and query.scope.name else None
+    window = end if query.limit is None else _FIRST_WINDOW
+    rows: list[TurnRow] = []
+    while first < end and (query.limit is None or len(rows) < query.limit):
+        start, older = max(first, end - window), []
+        try:
+            async for fetch in scan(reader, topic, partition, start, end):
+                events = (decode_completion(r.value) for r in fetch.records if key in (None, r.key))
+                older += [row for e in events if e.is_final and query.matches(row := _row(e))]
+        except OutOfRange as error:
+            if error.offset >= error.extent.start:
+                raise
+            first = error.extent.start  # Retention got there first.
+        else:
+            rows, end, window = older + rows, start, 4 * window
+    return rows
+
+
+def _row(event: Completion) -> TurnRow:
+    return TurnRow(
+        event.partition,
+        event.offset,
+        event.session,
+        event.turn_id,
+        event.outcome,
+        event.attempt,
+        event.worker,
+        event.epoch,
+        event.version,
+        finished_at=event.finished_at,
+        error=event.error,
+    )
