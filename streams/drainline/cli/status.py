@@ -115,10 +115,10 @@ def _offsets(ranges: list[list[int]] | None) -> str:
 def _print_restrictions(found: "Status") -> None:
     for cordon in found.cordons:
         output.say()
-        output.say(f"Cordon {_headline(cordon)}")
+        output.say(f"Cordon {headline(cordon)}")
     for drain in found.drains:
         output.say()
-        output.say(f"Drain {_headline(drain)}")
+        output.say(f"Drain {headline(drain)}")
         if not drain.blockers:
             output.say("  drained")
             continue
@@ -127,7 +127,7 @@ def _print_restrictions(found: "Status") -> None:
             output.say(f"  partition {blocker.partition}: {blocker.detail}")
 
 
-def _headline(cordon: "CordonStatus") -> str:
+def headline(cordon: "CordonStatus") -> str:
     return (
         f"{cordon.id} on {cordon.scope}, at stage {cordon.stage}"
         + (", rejecting" if cordon.reject else "")

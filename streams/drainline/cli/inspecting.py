@@ -1,0 +1,111 @@
+"""`turns`, `why` and `audit`: commands that only read."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from drainline.cli import output
+from drainline.cli.operating import All, Partitions, Session, Worker, operate, scope
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
+
+if TYPE_CHECKING:
+    from drainline.ops.audit import AuditEvent
+    from drainline.reading.turns import TurnRow
+
+Since = Annotated[str | None, duration("Go back no further than this.")]
+
+
+def turns(
+    pool: PoolName,
+    worker: Worker = None,
+    partitions: Partitions = None,
+    session: Session = None,
+    all: All = False,
+    epoch: Annotated[
+        int | None, typer.Option(metavar="E", help="Only those of this ownership epoch.")
+    ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="O", help="Only those that ended so, such as `failed`.")
+    ] = None,
+    open: Annotated[
+        bool, typer.Option("--open", help="Only those without a final outcome.")
+    ] = False,
+    since: Since = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="At most this many: open ones, then the newest."),
+    ] = None,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """List finished turns, oldest first, then open ones."""
+    named = scope(worker, partitions, session, all, allowed=(0, 1), remedy="Give at most one of")
+    rows = operate(
+        pool,
+        bootstrap,
+        kafka_config,
+        lambda operator: operator.turns(
+            epoch=epoch, outcome=outcome, open=open, since=since, limit=limit, **named
+        ),
+    )
+    if as_json:
+        for row in rows:
+            output.print_json(row)
+    elif rows:
+        headings = "time session turn status worker epoch attempt input error"
+        output.print_table(headings.split(), map(_turn_row, rows))
+    else:
+        hint = "" if session is None else " `drainline why` says whether that session exists."
+        output.note(f"No turn matches.{hint}")
+
+
+def why(
+    pool: PoolName,
+    session: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Explain what a session is doing or waiting for, and what to do next."""
+    found = operate(pool, bootstrap, kafka_config, lambda operator: operator.why(session))
+    if as_json:
+        output.print_json(found)
+    else:
+        for sentence in found.sentences:
+            output.say(sentence)
+
+
+def audit(
+    pool: PoolName,
+    since: Since = None,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """List commands and their decisions, claims, fences and acknowledgments, in order."""
+    events = operate(pool, bootstrap, kafka_config, lambda operator: operator.audit(since=since))
+    for event in events:
+        (output.print_json if as_json else _print_event)(event)
+    if not events:
+        output.note("Nothing happened in that time.")
+
+
+def _turn_row(row: "TurnRow") -> list[object]:
+    at = output.clock_time(row.finished_at or row.started_at or row.admitted_at or 0)
+    names = row.session or "-", row.turn_id or "-", row.status, row.worker or "-", row.epoch or "-"
+    return [at, *names, row.attempt, f"{row.partition}:{row.offset}", row.error or ""]
+
+
+def _print_event(event: "AuditEvent") -> None:
+    command = event.command
+    log = "control" if event.partition is None else f"journal-{event.partition}"
+    place = f"{log}@{event.offset}"
+    what = command.action if command else event.kind
+    if event.result != "applied":
+        what += f" ({event.result})"
+    reason = f" Reason: {command.reason}" if command and command.reason else ""
+    output.say(
+        f"{output.clock_time(event.at)}  {place:<14}  {what:<12}  {event.by or '-'}  "
+        f"{event.detail}{reason}"
+    )

@@ -1,0 +1,121 @@
+"""A drain's progress, on stderr, and its result, on stdout."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from drainline.cli import output
+from drainline.ops.progress import DRAINED, LIFTED, PLANNED, DrainReport, PartitionProgress
+from drainline.protocol.durations import describe
+from drainline.protocol.frontier import TurnSummary
+from drainline.protocol.state import HELD
+
+_NAMED = 3
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[DrainReport], None]]:
+    """A live display on a terminal. Elsewhere, each line that has changed."""
+    console = Console(stderr=True)
+    shown: list[str] = []
+
+    def print_changes(report: DrainReport) -> None:
+        lines = _lines(report)
+        for line in lines:
+            if line not in shown:
+                output.note(line)
+        shown[:] = lines
+
+    def redraw(report: DrainReport) -> None:
+        live.update(Text("\n".join(map(output.inert, _lines(report)))), refresh=True)
+
+    if not sys.stderr.isatty() or not console.is_interactive:
+        yield print_changes
+        return
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield redraw
+
+
+def print_report(report: DrainReport, pool: str) -> None:
+    if report.result == PLANNED:
+        _print_plan(report)
+        return
+    subject = f"{report.id} of {report.scope}"
+    lift = f"`drainline uncordon {pool} --drain {report.id}`"
+    if report.result == DRAINED:
+        output.say(f"Drained: {subject}.")
+    elif report.result == LIFTED:
+        output.say(f"Not drained: {subject} was lifted meanwhile. `drainline audit` says by whom.")
+    else:
+        output.say(f"Not drained: the wait for {subject} timed out.")
+        for partition in report.partitions:
+            if partition.blockers:
+                output.say(_partition(partition))
+    touched = {
+        "expired": report.expired,
+        "aborted": report.aborted,
+        "handed off": report.handed_off,
+    }
+    if any(touched.values()):
+        counts = (f"{output.count(count, 'turn')} {how}" for how, count in touched.items() if count)
+        output.say(f"At the deadline: {', '.join(counts)}. `drainline audit {pool}` names them.")
+    if report.fenced:
+        output.say(
+            "The worker was fenced, so its session hooks may not have exited. "
+            "Make sure that its process has ended."
+        )
+    if report.result == LIFTED:
+        return
+    if report.held:
+        output.say(f"Held until it is lifted: {output.count(report.held, 'turn')}.")
+    if report.result != DRAINED:
+        output.say(f"The restriction stays. Repeat the command to wait on, or lift it with {lift}.")
+    elif report.scope.processes:
+        output.say("The process can be stopped. A new one of that name will serve.")
+    else:
+        output.say(f"The restriction stays until {lift}.")
+
+
+def _print_plan(report: DrainReport) -> None:
+    would = f"join drain {report.id} of" if report.id else "drain"
+    output.say(f"Dry run: nothing was changed. This would {would} {report.scope}.")
+    stages = (s.name + (f" for {describe(s.hold_ms)}" if s.hold_ms else "") for s in report.stages)
+    output.say(f"Stages: {', then '.join(stages)}.")
+    if report.deadline is not None:
+        output.say(f"Deadline: {describe(report.deadline.after_ms)}, then {report.deadline.then}.")
+    output.print_table(
+        ["partition", "owner", "open", "held", "turns"],
+        ([p.partition, p.owner or "-", p.open, p.held, _turns(p)] for p in report.partitions),
+    )
+
+
+def _lines(report: DrainReport) -> list[str]:
+    heading = f"Drain {report.id} of {report.scope}"
+    if deadline := report.deadline:
+        due = "has passed" if deadline.passed else f"at {output.clock_time(deadline.at)}"
+        heading += f": stage {report.stage}, deadline {due}, then {deadline.then}"
+    warnings = [f"warning: {warning}" for warning in report.warnings]
+    return [heading, *warnings, *map(_partition, report.partitions)]
+
+
+def _partition(progress: PartitionProgress) -> str:
+    line = "; ".join(blocker.detail for blocker in progress.blockers) or "clear"
+    if turns := _turns(progress):
+        line += f": {turns}"
+    if progress.held:
+        line += f" ({progress.held:,} held)"
+    return f"  partition {progress.partition}: {line}"
+
+
+def _turns(progress: PartitionProgress) -> str:
+    named = [_turn(turn) for turn in progress.turns if turn.status != HELD][:_NAMED]
+    more = (progress.open or 0) - len(named)
+    return ", ".join(named) + (f" and {more:,} more" if named and more > 0 else "")
+
+
+def _turn(turn: TurnSummary) -> str:
+    return f"{turn.session}/{turn.turn_id} {turn.status}"
