@@ -24,10 +24,11 @@ class Trap:
 
 
 class Faults:
-    def __init__(self, world, clients):
-        self._world, self._clients = world, clients
+    def __init__(self, world, clients, operators):
+        self._world, self._clients, self._operators = world, clients, operators
         self._dice, self._happened = world.settings.dice("faults"), world.history.happened
         self._ledgers = [Ledger(world, "ledger-0")]
+        self._aside = world.loop.host("operator")
         self.spared = set()
         """The names of workers that are never stopped."""
 
@@ -121,6 +122,16 @@ class Faults:
         for process in self._world.alive():
             if process.log.member in self._world.group.members:
                 process.host.spawn(self._double(process.log, partition, self._dice.uniform(0, 1)))
+
+    async def drain_a_claimant(self):
+        """Drain a worker as it looks for a release, and keep the news from it until it claims."""
+
+        def spring(process, *_):
+            process.log.link.lagging_until = self._from_now()
+            self._aside.spawn(self._operators.drain_worker(process.name))
+
+        self._world.traps.append(Trap("before", "Beat", spring))
+        await self.double_assignment()
 
     async def _double(self, log, partition, seconds):
         log.doubled.add(partition)

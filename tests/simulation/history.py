@@ -33,7 +33,7 @@ class Fence(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """Somebody concluded at `tick` that a drain is complete, and began to look at `since`."""
+    """Somebody concluded at `tick` that a drain is complete, from frontiers as of `since`."""
 
     drain: str
     since: int

@@ -15,14 +15,15 @@ from tests.simulation.network import NAMES, Clock, Log
 
 
 class _WatchedLog(Log):
-    """Notes each verdict, and when the pacer set out to read the frontiers behind it."""
+    """Notes each verdict, and when the pacer chose the frontiers behind it."""
 
     _since = 0
 
     async def extents(self, topic, partitions):
+        extents = await super().extents(topic, partitions)
         if topic == NAMES.frontiers:
             self._since = len(self.cluster.history.events)
-        return await super().extents(topic, partitions)
+        return extents
 
     async def append(self, record):
         history = self.cluster.history

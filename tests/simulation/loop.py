@@ -112,8 +112,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         """The collector calls this at no fixed time. `unheeded` reports the same errors."""
 
     def unheeded(self):
-        """The errors of tasks that nobody awaited."""
-        return [task.exception() for task in self._tasks if task._log_traceback]
+        """The errors of tasks that nobody awaited, unless a crash came first."""
+        unheard = {id(arg) for host in self._hosts for held in host.held for arg in held.args}
+        return [t.exception() for t in self._tasks if t._log_traceback and id(t) not in unheard]
 
     def run(self, main, budget):
         """Run `main`, for at most `budget` callbacks."""

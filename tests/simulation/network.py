@@ -97,7 +97,8 @@ class Link(MemoryLog):
     async def travel(self, patience=float("inf")):
         await asyncio.sleep(self._delay * self._dice.expovariate(1))
         while (outage := self.outage) > 0:
-            await asyncio.sleep(min(outage + self._delay * self._dice.random(), patience))
+            # Connections do not all come back at once.
+            await asyncio.sleep(min(outage + self._dice.uniform(0, 0.5), patience))
             if outage > patience:
                 self.cluster.history.happened("unavailable")
                 raise Unavailable("The cluster did not answer.")
@@ -124,7 +125,8 @@ class Log(MemoryLog):
         return self.link.reader()
 
     async def writer(self, writer_id, topics, max_record):
-        assert writer_id not in self.cluster.history.process_of, f"{writer_id} was used before"
+        if writer_id in self.cluster.history.process_of:
+            self.cluster.history.breach("writer id used twice", writer_id)
         await self.hop()
         self.cluster.history.process_of[writer_id] = self.process
         return Writer(self, writer_id)

@@ -28,8 +28,8 @@ class Operators:
         self._busy_moment()
         await self.send(self._drain(self._scope()))
 
-    async def drain_worker(self):
-        await self.send(self._drain(self._worker()))
+    async def drain_worker(self, name=None):
+        await self.send(self._drain({"worker": name} if name else self._worker()))
 
     async def cordon(self):
         await self.send(self._cordon(self._scope()))

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import random
 import traceback
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from copy import copy
 
 from drainline.protocol.control.commands import Command
 from drainline.reading.control import open_control
@@ -29,7 +30,7 @@ def simulate(seed):
     history = History(loop)
     world = World(choose(seed), history, make_pool)
     history.note(str(world.settings))
-    with _logging_to(history):
+    with _logging_to(history), closing(loop):
         try:
             loop.run(_play(world), _CALLBACKS)
         except Exception as error:
@@ -37,11 +38,8 @@ def simulate(seed):
         for error in loop.unheeded():
             history.breach("task died", "".join(traceback.format_exception(error)))
         checks.check(world, finished=not history.breaches)
-        length, counts, breaches = len(history.events), history.counts.copy(), history.breaches[:]
-        loop.close()
-    # Unwinding the tasks is no part of the run.
-    history.events, history.counts, history.breaches = history.events[:length], counts, breaches
-    return history
+        # A copy, because unwinding the tasks is no part of the run.
+        return History(**{name: copy(value) for name, value in vars(history).items()})
 
 
 def choose(seed):
@@ -75,7 +73,7 @@ async def _play(world):
                 "init", pool_id="id", partition_count=settings.partitions, format=settings.format
             )
         )
-        faults = Faults(world, clients)
+        faults = Faults(world, clients, operators)
         world.loop.create_task(world.coordinate())
         for _ in range(settings.workers):
             world.start()
@@ -93,7 +91,8 @@ async def _direct(world, faults, operators):
         kinds = [faults.freeze, faults.freeze, faults.crash, faults.fail_commit, faults.fail_commit]
         kinds += [faults.lose_assignment, faults.double_assignment, faults.cut_off, faults.stall]
         kinds += [faults.slow_feeds, faults.delete_input, faults.slow_ledger, faults.replace_ledger]
-        events = 2 * dice.sample([*kinds, operators.fence], dice.randint(2, 7))
+        kinds += [faults.drain_a_claimant, operators.fence]
+        events = 2 * dice.sample(kinds, dice.randint(2, 7))
         events += dice.sample([*routine, operators.accept_losses], dice.randint(2, 6))
         rest, mean = 0, dice.choice([0.5, 1.5])
     elif settings.weather == "calm":

@@ -1,5 +1,6 @@
 """Any disk, a crashed worker's too, plus the rest of the journal equals a fresh fold."""
 
+from drainline.errors import UnreadableLog
 from drainline.protocol import fold
 from drainline.protocol.contents import Contents
 from drainline.protocol.state import PartitionState
@@ -24,10 +25,13 @@ def check(world):
             fold.apply_batch(state, record.offset, decode_batch(partition, record), Contents(cells))
         fresh = _comparable(state, {key: value for key, value in cells.items() if value})
         for process in disks.values():
-            stored = _recover(process.disk, partition, records)
-            if differing := [name for name in fresh if stored[name] != fresh[name]]:
-                both = {name: (stored[name], fresh[name]) for name in differing}
-                world.history.breach("wrong disk", f"{process.id}, partition {partition}: {both}")
+            try:
+                stored = _recover(process.disk, partition, records)
+                wrong = {k: (stored[k], fresh[k]) for k in fresh if stored[k] != fresh[k]}
+            except UnreadableLog as error:
+                wrong = error
+            if wrong:
+                world.history.breach("wrong disk", f"{process.id}, partition {partition}: {wrong}")
 
 
 def _recover(disk, partition, records):

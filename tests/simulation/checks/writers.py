@@ -24,7 +24,7 @@ def _counters(history, topics):
             seen.append(topics.inputs[place].number)
             if (event.output["count"], event.output["history"]) != (len(seen), seen):
                 history.breach("wrong state", f"{place} returned {event.output}, not {seen}")
-            if (run.process, run.attempt) != (history.process_of[write.writer], event.attempt):
+            if (run.process, run.attempt) != (history.process_of.get(write.writer), event.attempt):
                 history.breach("broken run", f"{place}, attempt {event.attempt}, is from {run}")
 
 

@@ -1,0 +1,297 @@
+"""Ways to break each rule that the guarantees rest on, to show that the simulator would notice."""
+
+import asyncio
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from drainline.ports import WriterEnded
+from drainline.protocol import evidence, fold, frontier
+from drainline.protocol.control import fold as control_fold
+from drainline.protocol.control import pacing
+from drainline.protocol.decide.leases import Silence
+from drainline.protocol.entries import Acknowledge, Beat, Claim, Inherit, Release
+from drainline.protocol.fold import ownership, turns
+from drainline.protocol.policy import Policy
+from drainline.runtime.attempt import Attempt
+from drainline.runtime.committer import Committer
+from drainline.runtime.intake import InputReader
+from drainline.runtime.overlay import Overlay
+from drainline.runtime.replica import Replica
+from drainline.runtime.scheduler import Scheduler
+from drainline.runtime.steward import Steward
+from drainline.runtime.watch import Watch
+from drainline.runtime.worker import Worker
+from drainline.testing.memory.log import MemoryWriter
+from drainline.wire.names import Names
+
+
+class Sabotage(NamedTuple):
+    apply: Callable
+    rule: str
+    """What the checker must report."""
+    seed: int
+    """One that catches it."""
+
+
+SABOTAGES = {}
+
+
+def caught_as(rule, seed):
+    def register(apply):
+        SABOTAGES[apply.__name__] = Sabotage(apply, rule, seed)
+
+    return register
+
+
+def _wrap(patch, owner, name, wrapper):
+    """Replace a function with `wrapper`, whose first argument is the real one."""
+    real = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **options: wrapper(real, *args, **options))
+
+
+# Ownership.
+
+
+class _NoFences:
+    def raised(self, writer):
+        return False
+
+    async def fence(self, writer, party):
+        pass
+
+
+def _never_fences(init, self, *args, **options):
+    init(self, *args, **options)
+    self._fences = _NoFences()
+
+
+@caught_as("replaced without a fence", seed=0)
+def no_fence_before_a_claim(patch):
+    _wrap(patch, Steward, "__init__", _never_fences)
+
+
+@caught_as("replaced without a fence", seed=78)
+def adoption_without_a_fence(patch):
+    _wrap(patch, Watch, "__init__", _never_fences)
+
+
+@caught_as("not the owner", seed=24)
+def no_read_through(patch):
+    async def read_through(real, self, entry, timeout=None):
+        if not isinstance(entry, Claim):
+            return await real(self, entry, timeout)
+        offset = await self.committer.announce(self.partition, entry)
+        self._fold.apply(self.writer, entry)
+        return offset
+
+    _wrap(patch, Replica, "read_through", read_through)
+
+
+@caught_as("not the owner", seed=24)
+def last_claim_wins(patch):
+    def claim(state, writer, entry, contents):
+        if entry.epoch == state.epoch:
+            state.epoch, state.owner = state.epoch - 1, None
+        return ownership.claim(state, writer, entry, contents)
+
+    patch.setitem(fold._RULES, Claim, claim)
+
+
+@caught_as("claim not alone", seed=0)
+def claim_in_company(patch):
+    def batch(real, self, partition, entries):
+        return real(self, partition, entries + [Beat()] * isinstance(entries[0], Claim))
+
+    _wrap(patch, Committer, "_batch", batch)
+
+
+@caught_as("not the owner", seed=20)
+def claim_ignores_the_policy(patch):
+    def claim(state, writer, entry, contents):
+        with patch.context() as inner:
+            inner.setattr(Policy, "bars", lambda *_: False)
+            return ownership.claim(state, writer, entry, contents)
+
+    patch.setitem(fold._RULES, Claim, claim)
+
+
+@caught_as("not the holder", seed=1)
+def owner_expires_a_keepers_turn(patch):
+    def review(real, self, replica, sessions=None):
+        real(self, replica, sessions)
+        for turn in list(replica.state.turns.values()) if replica.owns else ():
+            self._enforce(replica, turn)
+
+    _wrap(patch, Scheduler, "review", review)
+    patch.setattr(turns, "_held_by", lambda state, writer, offset: state.turns.get(offset))
+
+
+# Writers.
+
+
+@caught_as("writer id used twice", seed=3)
+def writer_id_is_reused(patch):
+    _wrap(patch, Names, "writer", lambda real, self, process, number: real(self, process, 1))
+
+
+@caught_as("two outcomes", seed=3)
+def writer_goes_on_after_an_ambiguous_commit(patch):
+    async def commit(real, self, records):
+        with suppress(WriterEnded):
+            return await self.transact(records)
+        return await real(self, records)
+
+    _wrap(patch, MemoryWriter, "commit", commit)
+
+
+@caught_as("broken run", seed=3)
+def handler_carries_on_without_inheritance(patch):
+    def settle(real, self, replica, seat, attempt):
+        if attempt.offset in replica.state.turns and replica.holds(attempt.session):
+            real(self, replica, seat, attempt)
+
+    patch.setattr(Attempt, "is_running_in", lambda self, replica: not self.abandoned)
+    _wrap(patch, Scheduler, "_settle", settle)
+
+
+@caught_as("wrong disk", seed=6)
+def disk_is_written_before_the_commit(patch):
+    _wrap(patch, Overlay, "seal", lambda real, self: (real(self), self.flush()))
+
+
+# Turns.
+
+
+@caught_as("journal and completions differ", seed=0)
+def completion_outside_the_transaction(patch):
+    patch.setattr(Replica, "publish", lambda self, out: self._context.log.cluster.produce(out))
+
+
+@caught_as("stray not forwarded", seed=0)
+def stray_runs_in_place(patch):
+    patch.setattr(InputReader, "_forwarded", lambda *_: False)
+
+
+@caught_as("token did not rise", seed=0)
+def token_counts_attempts(patch):
+    _wrap(patch, Attempt, "start_is_durable", lambda real, self, _: real(self, self.number))
+
+
+@caught_as("wrong state", seed=6)
+def completed_turn_drops_its_changes(patch):
+    def complete(real, self, output):
+        ending = real(self, output)
+        return replace(ending, change=type(ending.change)()) if self.number > 1 else ending
+
+    _wrap(patch, Attempt, "_complete", complete)
+
+
+# Drains.
+
+
+@caught_as("admitted past a cordon", seed=56)
+def acknowledgment_overtakes_admissions(patch):
+    def pack(real, self, transaction, partition, draft):
+        draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))
+        return real(self, transaction, partition, draft)
+
+    _wrap(patch, Committer, "_pack", pack)
+
+
+def _overlook(patch, kind):
+    _wrap(patch, evidence, "blockers", lambda real, *a: [b for b in real(*a) if b.kind != kind])
+
+
+@caught_as("drained without acknowledgment", seed=0)
+def drained_without_acknowledgment(patch):
+    _overlook(patch, "unacknowledged")
+
+
+@caught_as("drained worker wrote", seed=1)
+def drained_with_a_keeper(patch):
+    _overlook(patch, "keeps")
+
+
+@caught_as("drained with an open turn", seed=1)
+def drained_with_an_open_turn(patch):
+    _overlook(patch, "open")
+
+
+@caught_as("drained with lost input", seed=7)
+def drained_with_lost_input(patch):
+    _overlook(patch, "lost")
+
+
+@caught_as("drained after uncordon", seed=1)
+def control_is_read_before_the_frontiers(patch):
+    earlier = {}
+
+    def due(real, state, *rest):
+        task = asyncio.current_task()
+        before, earlier[task] = earlier.get(task, state), copy.deepcopy(state)
+        return real(before, *rest)
+
+    _wrap(patch, pacing, "due", due)
+
+
+@caught_as("drained worker is busy", seed=24)
+def session_is_given_up_before_its_hook_exits(patch):
+    def write(real, self, entry, on_commit=None):
+        if isinstance(entry, Release):
+            entry = replace(entry, keeps=[s for s in entry.keeps if s in self.state.queues])
+        real(self, entry, on_commit)
+
+    _wrap(patch, Replica, "write", write)
+
+
+@caught_as("false frontier", seed=0)
+def frontier_is_the_highest_finished_offset(patch):
+    def summarise(real, state, now):
+        return replace(real(state, now), frontier=state.highest_final + 1)
+
+    _wrap(patch, frontier, "summarise", summarise)
+
+
+@caught_as("two swaps", seed=0)
+def expected_version_is_ignored(patch):
+    def apply(real, state, offset, at, command):
+        decision = real(state, offset, at, replace(command, if_control_version=None))
+        return replace(decision, command=command)
+
+    _wrap(patch, control_fold, "apply", apply)
+
+
+# Waiting.
+
+
+@caught_as("waited for a stranger", seed=9)
+def rebalance_waits_for_turns(patch):
+    async def released(real, self, partitions):
+        await real(self, partitions)
+        seats = self._scheduler.seats
+        await self._scheduler.freed.until(lambda: not any(seat.attempt for seat in seats))
+
+    _wrap(patch, Worker, "_released", released)
+
+
+@caught_as("needless fence", seed=0)
+def lease_runs_during_a_stall(patch):
+    def committed(real, self, now, watched):
+        gap = now - (self._last or now)
+        self._silent = {writer: silent + gap for writer, silent in self._silent.items()}
+        self._last = now
+        real(self, now, watched)
+
+    _wrap(patch, Silence, "committed", committed)
+
+
+@caught_as("needless interruption", seed=3)
+def new_writer_inherits_nothing(patch):
+    def read_through(real, self, entry, timeout=None):
+        emptied = replace(entry, sessions=[]) if isinstance(entry, Inherit) else entry
+        return real(self, emptied, timeout)
+
+    _wrap(patch, Replica, "read_through", read_through)

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.sabotage import SABOTAGES
+from tests.simulation.scenario import simulate
+
+SEEDS = 240
+
+MUST_OCCUR = """
+    freeze at await, freeze at before, freeze at open, freeze at committed,
+    crash with the disk kept, crash with the disk wiped, graceful stop, session timeout,
+    lost assignment, double assignment, failed commit, ambiguous commit, late commit,
+    transaction timeout, unavailable, stall, cut off, slow feeds, slow ledger, replaced ledger,
+    client's abort, client's commit, lost range, ignored cancellation,
+    void claim, barred claim, kept session, fenced keeper, adoption, inherited session,
+    lost inheritance, held turn, completed turn, failed turn, rejected turn, duplicate turn,
+    expired turn, forwarded turn, aborted at a deadline, expired at a deadline,
+    handoff at a deadline, cordon applied, cordon stale, drain applied, drain over-budget,
+    uncordon applied, fence applied, accept-loss applied, verdict, timed quick turn
+"""
+
+
+def test_the_guarantees_hold_through_every_kind_of_fault():
+    counts = Counter()
+    for seed in range(SEEDS):
+        history = simulate(seed)
+        assert not history.breaches, f"python -m tests.simulation --seeds 1 --start {seed}"
+        counts += history.counts
+    assert not [kind for kind in map(str.strip, MUST_OCCUR.split(",")) if not counts[kind]]
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_a_broken_rule_is_caught(name, monkeypatch):
+    sabotage = SABOTAGES[name]
+    sabotage.apply(monkeypatch)
+    # Any change to the runtime's timing changes what a seed does, so the pin is only a shortcut.
+    for seed in (sabotage.seed, *range(SEEDS)):
+        if sabotage.rule in (breach.rule for breach in simulate(seed).breaches):
+            if seed != sabotage.seed:
+                print(f"Pin {name} to seed {seed}.")
+            return
+    pytest.fail(f"No seed reported {sabotage.rule!r}.")
+
+
+def test_a_seed_gives_the_same_trace_every_time():
+    assert simulate(0).trace() == simulate(0).trace() != simulate(8).trace()
+
+
+def test_a_seed_gives_the_same_trace_in_any_process():
+    def traces(hash_seed):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.simulation", "--seeds", "12", "--trace"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout.splitlines()
+
+    first = traces("1")
+    assert first[-1] == "12 seeds passed."
+    assert first == traces("2")
