@@ -138,6 +138,20 @@ async def test_a_configuration_that_no_client_can_use(bootstrap, names, tmp_path
     assert all(type(e) is ClusterError and "ssl.ca.location" in str(e) for e in errors), errors
 
 
+async def test_a_refused_login_is_not_an_outage(bootstrap, names):
+    login = {
+        "security.protocol": "sasl_plaintext",
+        "sasl.mechanism": "PLAIN",
+        "sasl.username": "me",
+        "sasl.password": "hunter2",
+    }
+    async with KafkaLog(Connection.resolve(bootstrap, login), names) as log:
+        calls = log.topic(names.turns), log.reader().follow(names.turns, 0, 0).next()
+        for error in await asyncio.gather(*calls, return_exceptions=True):
+            assert type(error) is ClusterError
+            assert "Could not log in" in str(error) and "hunter2" not in str(error)
+
+
 FORGETFUL = """
 import asyncio, sys
 from drainline.kafka import Connection, KafkaLog

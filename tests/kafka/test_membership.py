@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from drainline.kafka import Connection, KafkaLog, membership
 from tests.kafka.common import records, until
-from tests.support.proxy import FETCH, JOIN_GROUP
+from tests.support.proxy import FETCH, JOIN_GROUP, OFFSET_COMMIT
 
 both_protocols = pytest.mark.parametrize("protocol", ["classic", "consumer"])
 
@@ -114,10 +114,11 @@ async def test_leaving_during_a_revoke(monkeypatch, log, names, topic, caller):
     await second.holds(2)
 
 
-async def test_a_member_that_is_cut_off_loses_its_partitions(proxy, proxied, names, topic):
-    member = Member(proxied, names, timeout=1)
+@pytest.mark.parametrize("outage", ["cut", "freeze"])
+async def test_a_member_that_is_cut_off_loses_its_partitions(proxy, proxied, names, topic, outage):
+    member = Member(proxied, names, timeout=2)
     await member.holds(2)
-    proxy.cut()
+    proxy.before(OFFSET_COMMIT, getattr(proxy, outage))
     assert not await member.place.confirm({0: 0})
     await member.holds(0)
     proxy.heal()
@@ -168,14 +169,19 @@ asyncio.run(main(sys.argv[1], Names(sys.argv[2]), sys.argv[3]))
 """
 
 
-@both_protocols
-async def test_a_thawed_member_is_not_confirmed(grouped, proxy, names, protocol):
+@pytest.mark.parametrize(
+    ("protocol", "group_is_empty"), [("classic", False), ("classic", True), ("consumer", False)]
+)
+async def test_a_thawed_member_is_not_confirmed(grouped, proxy, names, protocol, group_is_empty):
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", FROZEN, proxy.address, names.pool, protocol, stdout=PIPE
     )
     try:
         assert await process.stdout.readline() == b"True\n"
-        await Member(grouped, names).holds(2)
+        successor = Member(grouped, names)
+        await successor.holds(2)
+        if group_is_empty:  # Such a group accepts offsets from a consumer that claims no place.
+            await successor.place.leave()
         process.send_signal(signal.SIGCONT)
         assert await process.stdout.readline() == b"False\n"
         assert await process.wait() == 0

@@ -9,7 +9,7 @@ from drainline.errors import ClusterError
 from drainline.kafka import reader as reading
 from drainline.ports import Extent, Fetch, Outgoing, OutOfRange, Record
 from tests.kafka.common import open_transaction, read_to, records, until
-from tests.support.proxy import FETCH
+from tests.support.proxy import FETCH, METADATA
 
 
 async def fill(log, topic, *values, partition=0):
@@ -152,6 +152,15 @@ async def test_a_feed_that_may_not_read_says_so(log, proxy, proxied, topic):
     proxy.edit_replies(FETCH, refusing(KafkaError.TOPIC_AUTHORIZATION_FAILED))
     with pytest.raises(ClusterError, match=r"TOPIC_AUTHORIZATION_FAILED.*ACLs"):
         await read_to(proxied.reader().follow(topic, 1, 0), 3)
+
+
+async def test_a_feed_that_may_not_describe_says_so(proxy, proxied, topic):
+    # A topic's part of a metadata reply begins with an error code and its name.
+    name = bytes([len(topic) + 1]) + topic.encode()
+    refusal = struct.pack(">h", KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    proxy.edit_replies(METADATA, lambda frame: frame.replace(bytes(2) + name, refusal + name))
+    with pytest.raises(ClusterError, match=r"TOPIC_AUTHORIZATION_FAILED.*ACLs"):
+        await read_to(proxied.reader().follow(topic, 0, 0), 1)
 
 
 async def test_closing_wakes_whoever_waits(log, topic):

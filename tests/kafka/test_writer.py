@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
@@ -9,7 +9,7 @@ from drainline.kafka.admin import Layout
 from drainline.kafka.writer import EndTxnWatch
 from drainline.ports import Extent, WriterEnded
 from tests.kafka.common import MAX_RECORD, committed, open_transaction, records, until
-from tests.support.proxy import END_TXN, INIT_PRODUCER_ID, PRODUCE
+from tests.support.proxy import ADD_PARTITIONS_TO_TXN, END_TXN, INIT_PRODUCER_ID, PRODUCE
 
 
 @pytest.fixture
@@ -132,6 +132,14 @@ async def test_a_refused_record_fails_everything(
     assert proxy.requests[END_TXN] == 0, "It neither commits nor aborts, even when it closes."
     await log.fence(writer_id)
     assert await committed(log, topic) == {}
+
+
+async def test_the_reason_is_the_cause_and_not_the_purge_that_follows(proxy, writer, topic):
+    # The reply ends with the last partition's error code.
+    refusal = KafkaError.TOPIC_AUTHORIZATION_FAILED.to_bytes(2)
+    proxy.edit_replies(ADD_PARTITIONS_TO_TXN, lambda frame: frame[:-2] + refusal)
+    with pytest.raises(WriterEnded, match="TOPIC_AUTHORIZATION_FAILED"):
+        await writer.commit(records(topic, b"refused"))
 
 
 async def test_legal_records_are_never_batched_beyond_the_limit(log, names, writer_id):

@@ -137,7 +137,8 @@ async def test_unsafe_drift_is_told_from_harmless_and_is_left_alone(connection, 
 
 
 async def test_extra_partitions_are_unsafe(connection, log, names):
-    await log.admin().create(names.control, Layout(2, 1), plan(names.pool).topics[1].config)
+    (control,) = (t for t in plan(names.pool, replication=1).topics if t.name == names.control)
+    await log.admin().create(names.control, Layout(2, 1), control.config)
     await log.extents(names.control, [0])
     report = await init_pool(connection, names.pool, partitions=1)
     assert f"{names.control} has 2 partitions, not 1" in report.unsafe[0]

@@ -75,7 +75,7 @@ _TROUBLES = (
     KafkaError._AUTHENTICATION,
 )
 _REFUSED_LOGIN = re.compile(
-    r"SASL authentication error|Unsupported SASL mechanism|certificate verify failed"
+    r"SASL authentication error|mechanism handshake failed: Broker|certificate verify failed"
 )
 
 

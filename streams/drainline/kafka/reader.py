@@ -14,7 +14,7 @@ from drainline.kafka.admin import Admin
 from drainline.kafka.connection import Connection
 from drainline.kafka.link import MISSING, TRANSIENT, Link, cause, describe, logger
 from drainline.kafka.threads import ClientThread
-from drainline.ports import Fetch, OutOfRange, Record, Unavailable
+from drainline.ports import Extent, Fetch, OutOfRange, Record, Unavailable
 from drainline.protocol.limits import MIB
 from drainline.wire.names import Names
 
@@ -22,6 +22,7 @@ BUFFER = 4 * MIB
 """What a feed holds, roughly, before its partition is no longer fetched."""
 _RECORD_COST = 200
 _BATCH = 500
+_FIRST_ANSWER = 2.0
 _TICK = 0.02
 """A poll ends at once for a record, but nothing else can interrupt it."""
 
@@ -45,7 +46,7 @@ class KafkaFeed:
         self._size = 0
         self._returned = offset
         self._error: Exception | None = None
-        self._in_doubt = False
+        self._in_doubt = self._heard = False
 
     async def next(self) -> Fetch:
         while True:
@@ -63,7 +64,12 @@ class KafkaFeed:
                 return fetch
             if error is not None:
                 raise error
-            await (self._settle_doubt() if in_doubt else self.changed.wait())
+            if in_doubt:
+                await self._settle_doubt()
+            elif self._heard:
+                await self.changed.wait()
+            else:
+                await self._await_first_answer()
 
     def close(self) -> None:
         if not self.closed:
@@ -74,6 +80,7 @@ class KafkaFeed:
     def add(self, records: list[Record], size: int, end: int) -> bool:
         """False once the buffer is full."""
         with self._lock:
+            self._heard = True
             self._records += records
             self._size += size
             self.end = max(self.end, end)
@@ -84,21 +91,35 @@ class KafkaFeed:
         with self._lock:
             self._error, self._in_doubt = error, error is None
 
+    async def _await_first_answer(self) -> None:
+        """librdkafka says nothing at all about a topic that it may not describe."""
+        try:
+            async with asyncio.timeout(_FIRST_ANSWER):
+                await self.changed.wait()
+        except TimeoutError:
+            if await self._extent() is not None:
+                self._heard = True
+
     async def _settle_doubt(self) -> None:
         """A new or lagging leader can deny an offset that the partition has."""
+        if (extent := await self._extent()) is None:
+            return
+        if extent.start <= self.end <= extent.end:
+            self._in_doubt = False
+            self._reader.resume(self)
+        else:
+            self._error = OutOfRange(*self.place, self.end, extent)
+
+    async def _extent(self) -> Extent | None:
+        """None in an outage, or after an error that ends the feed."""
         topic, partition = self.place
         try:
-            extent = (await self._reader.admin().extents(topic, [partition]))[partition]
+            return (await self._reader.admin().extents(topic, [partition]))[partition]
         except Unavailable:
-            return
+            return None
         except ClusterError as error:
             self._error = error
-            return
-        if not extent.start <= self.end <= extent.end:
-            self._error = OutOfRange(topic, partition, self.end, extent)
-            return
-        self._in_doubt = False
-        self._reader.resume(self)
+            return None
 
 
 class KafkaReader:

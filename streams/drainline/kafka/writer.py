@@ -18,6 +18,7 @@ from drainline.kafka.threads import ClientThread
 from drainline.ports import Outgoing, WriterEnded
 
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
+_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 
 
 class EndTxnWatch(Link):
@@ -156,9 +157,12 @@ class KafkaWriter:
             errors = [error, *self._errors]
             try:
                 self._producer.poll(0)
-            except KafkaException as fatal:
-                errors.insert(0, cause(fatal))
-            error = min(errors, key=lambda e: (e.code() not in _FENCED, "PURGE" in e.name()))
+                if error.code() in _PURGED:
+                    # This sends nothing, and fails with the error that caused the purge.
+                    self._producer.begin_transaction()
+            except KafkaException as underlying:
+                errors.insert(0, cause(underlying))
+            error = min(errors, key=lambda e: (e.code() not in _FENCED, e.code() in _PURGED))
             self._ended = WriterEnded(
                 f"Writer {self._id} has ended: {describe(error)}.", fenced=error.code() in _FENCED
             )
