@@ -122,7 +122,8 @@ def test_a_silent_service_is_unknown():
         delivery_reconciler("no scheme")(effect(1))
 
 
-async def test_a_request_that_hangs_gets_its_successor_a_503(tmp_path):
+@pytest.mark.parametrize("second", [effect(2), effect(1, "k")], ids=["successor", "same key"])
+async def test_a_request_that_hangs_gets_the_next_a_503(tmp_path, second):
     entered = asyncio.Event()
 
     async def app(scope, receive, send):
@@ -131,9 +132,9 @@ async def test_a_request_that_hangs_gets_its_successor_a_503(tmp_path):
 
     transport = httpx.ASGITransport(FenceMiddleware(app, tmp_path, timeout="50ms"))
     async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
-        hung = asyncio.create_task(client.post("/", headers=delivery_headers(effect(1))))
+        hung = asyncio.create_task(client.post("/", headers=delivery_headers(effect(1, "k"))))
         await entered.wait()
-        response = await client.post("/", headers=delivery_headers(effect(2)))
+        response = await client.post("/", headers=delivery_headers(second))
         hung.cancel()
         await asyncio.wait([hung])
     assert (response.status_code, response.headers["Drainline-Fence"]) == (503, "busy")
