@@ -35,10 +35,10 @@ def _try_enter(folder: Folder, claim: Claim, key: str) -> BinaryIO | None:
             return None
         folder.raise_mark(claim)
         for path in list(folder.path.glob("flight_*")):
-            _, token, other = path.name.split("_")
             if ended := try_lock(path):
                 path.unlink()
                 unlock(ended)
-            elif int(token) < claim.token or other == key:
+            elif int(path.name.split("_")[1]) < claim.token:
                 return None
+        # A request with the same token and key holds this very file.
         return try_lock(folder.path / f"flight_{claim.token}_{key}")
