@@ -6,13 +6,35 @@ from typing import Annotated
 
 import typer
 
-from drainline.cli import demo, dev, output, provision, send, services, status, tail
+from drainline.cli import (
+    demo,
+    dev,
+    drain,
+    inspecting,
+    output,
+    policy,
+    provision,
+    send,
+    services,
+    status,
+    tail,
+    verify,
+)
 from drainline.errors import DrainlineError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Develop": [demo.demo, dev.dev, provision.broker],
     "Run a pool": [provision.init, services.worker, services.ledger],
-    "Send and watch": [send.send, tail.tail, status.status],
+    "Send and watch": [send.send, tail.tail, status.status, verify.verify],
+    "Investigate": [inspecting.turns, inspecting.why, inspecting.audit],
+    "Operate": [
+        drain.drain,
+        policy.cordon,
+        policy.uncordon,
+        policy.fence,
+        policy.accept_loss,
+        policy.config,
+    ],
 }
 
 app = typer.Typer(

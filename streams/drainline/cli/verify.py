@@ -1,0 +1,72 @@
+"""`verify`: check the guarantees against the log."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from drainline.cli import output
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+
+if TYPE_CHECKING:
+    from drainline.verify import Report
+
+
+def verify(
+    pool: PoolName,
+    drain: Annotated[
+        str | None,
+        typer.Option("--drain", metavar="ID", help="Check only that this drain is complete."),
+    ] = None,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Re-read the topics and check the guarantees. Exits 1 on a violation."""
+    import asyncio
+
+    import drainline.verify
+    from drainline.cli.running import open_log
+
+    async def check() -> "Report":
+        async with open_log(pool, bootstrap, kafka_config) as (log, _):
+            return await drainline.verify.verify(log, pool, drain=drain)
+
+    report = asyncio.run(check())
+    if as_json:
+        output.print_json(report)
+    else:
+        print_report(report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def print_report(report: "Report") -> None:
+    output.print_table(
+        ["topic", "partition", "from", "to", "records"],
+        [(c.topic, c.partition, c.start, c.end, f"{c.records:,}") for c in report.covered],
+    )
+    output.say()
+    output.say("Not checked:")
+    for what in report.unchecked:
+        output.say(f"  {what}")
+    output.say()
+    for v in report.violations:
+        output.say(
+            f"{v.guarantee} ({v.check}): {v.topic} partition {v.partition} offset {v.offset}"
+        )
+        output.say(f"  {v.found}")
+    if report.unlisted:
+        output.say(f"... and {report.unlisted:,} more.")
+    output.say(_verdict(report))
+
+
+def _verdict(report: "Report") -> str:
+    subject = f"Drain {report.drain} of pool" if report.drain else "Pool"
+    if not report.ok:
+        count = output.count(len(report.violations) + report.unlisted, "violation")
+        return f"{subject} {report.pool} failed verification: {count}."
+    if report.drain:
+        return f"{subject} {report.pool} is verified: the journal shows it drained."
+    drains = output.count(len(report.drains), "reported drain")
+    guarantees = 'one writer, one outcome, no false "drained"'
+    return f"{subject} {report.pool} is verified: {guarantees} ({drains})."

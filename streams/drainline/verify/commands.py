@@ -1,0 +1,100 @@
+"""The form of a control command. Anyone may write one, so a bad one is refused, not a violation."""
+
+import math
+import re
+
+from drainline.verify.records import COMMAND, Plain, Unreadable, json_object
+
+NEW_SESSIONS, NEW_TURNS = "new-sessions", "new-turns"
+
+_ANY = "action by reason if_control_version"
+_SCOPE = "worker partition partitions session all"
+# What an action needs, and after the bar what else it may have.
+_FORMS = {
+    "init": "pool_id partition_count format | min_workers",
+    "config": "min_workers |",
+    "hello": "worker process writer version |",
+    "goodbye": "process writer |",
+    "fence": "worker |",
+    "accept-loss": "partition through |",
+    "cordon": f"| {_SCOPE} stage reject ignore_budget",
+    "drain": f"| {_SCOPE} stages reject deadline on_deadline ignore_budget",
+    "uncordon": f"| {_SCOPE} drain",
+    "widen": "drain stage |",
+    "deadline": "drain |",
+    "drained": "drain evidence |",
+}
+
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60 * 1000, "h": 3600 * 1000, "d": 24 * 3600 * 1000}
+_AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)"
+_TERM = _AMOUNT + r"\s*(ms|[smhd])\s*"
+
+
+class Refused(Exception):
+    """The command changes nothing."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise Refused
+
+
+def read_command(value: bytes | None) -> Plain:
+    """The fields that were given."""
+    need(len(value or b"") <= 32 * 1024)
+    try:
+        need(json_object(value).keys() <= COMMAND.fields)
+        command = {name: item for name, item in COMMAND.json(value).items() if item is not None}
+    except Unreadable:
+        raise Refused from None
+    for text in command.values():
+        if isinstance(text, str):
+            need(len(text) <= 4000 and not re.search("[\ud800-\udfff]", text))
+    command["action"] = command["action"].strip().lower().replace("_", "-")
+    need(command["action"] in _FORMS)
+    needed, optional = _FORMS[command["action"]].split("|")
+    need(set(needed.split()) <= command.keys() <= set(f"{needed} {optional} {_ANY}".split()))
+    return command
+
+
+def is_name(text: str) -> bool:
+    return re.fullmatch(r"[^\W_][\w.-]{0,127}", text, re.ASCII) is not None
+
+
+def milliseconds(duration: float | str) -> int:
+    if isinstance(duration, str):
+        text = duration.strip().lower()
+        text += "s" if re.fullmatch(_AMOUNT, text) else ""
+        need(len(duration) <= 64 and re.fullmatch(f"(?:{_TERM})+", text))
+        total = sum(float(amount) * _UNIT_MS[unit] for amount, unit in re.findall(_TERM, text))
+    else:
+        total = duration * 1000
+    need(0 <= total <= 100 * 365 * _UNIT_MS["d"])
+    return math.ceil(round(total, 3))
+
+
+def stage_name(text: str, of_worker: bool) -> str:
+    name = text.strip().lower()
+    kind, labelled, label = name.partition(":")
+    if labelled:
+        need(kind == "traffic" and is_name(label) and not of_worker)
+        return name
+    name = name.replace("_", "-")
+    need(name == NEW_TURNS or (name == NEW_SESSIONS and not of_worker))
+    return name
+
+
+def stage_plan(stages: list[str] | str | None, of_worker: bool) -> list[tuple[str, int]]:
+    """Each stage of a drain, with how long it lasts."""
+    if stages is None:
+        stages = [] if of_worker else [NEW_SESSIONS]
+    plan: dict[str, int] = {}
+    for item in stages.split(",") if isinstance(stages, str) else stages:
+        if item.strip():
+            text, timed, duration = item.partition("=")
+            name = stage_name(text, of_worker)
+            too_late = NEW_TURNS in plan or (NEW_SESSIONS in plan and name != NEW_TURNS)
+            need(name not in plan and not too_late)
+            plan[name] = milliseconds(duration) if timed else 0
+    plan.setdefault(NEW_TURNS, 0)
+    return list(plan.items())

@@ -1,0 +1,273 @@
+"""The control topic, read afresh: the policy at each version, the drains, and their reports."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from drainline.ports import Record
+from drainline.verify import commands
+from drainline.verify.commands import NEW_TURNS, Refused, is_name, need
+from drainline.verify.records import Plain, home_of, session_of
+from drainline.verify.scopes import covers_process
+
+
+@dataclass
+class Restriction:
+    """A cordon or a drain."""
+
+    id: str
+    offset: int
+    scope: Plain
+    plan: list[tuple[str, int]]
+    reject: bool
+    reached: int = 1
+    patience: int | None = None
+    """How long after it was set the deadline falls. A cordon has none."""
+    due: int = 0
+    then: str | None = None
+    overdue: bool = False
+    closed: int | None = None
+    """The control version that closed intake."""
+    lifted: int | None = None
+    """The control version that lifted it."""
+
+    @property
+    def stages(self) -> list[str]:
+        return [name for name, _ in self.plan[: self.reached]]
+
+
+@dataclass(frozen=True)
+class DrainedReport:
+    offset: int
+    version: int
+    """The control version when it was written."""
+    drain: str
+    evidence: list[int]
+
+
+class ControlLog:
+    """Each action checks before it changes anything, and returns whether the version rises."""
+
+    def __init__(self) -> None:
+        self.partitions = 0
+        """Zero until the pool is initialised."""
+        self.policies: list[Plain] = [{"version": 0, "cordons": [], "accepted": []}]
+        """By control version."""
+        self.drains: dict[str, Restriction] = {}
+        """Lifted ones too."""
+        self.reports: list[DrainedReport] = []
+        self._budget = 1
+        self._in_force: dict[str, Restriction] = {}
+        self._workers: dict[str, str] = {}
+        """By process, in the order of each one's first hello or last goodbye."""
+        self._writers: dict[str, str] = {}
+        self._gone: set[str] = set()
+        self._stopped: set[str] = set()
+        self._accepted: dict[int, int] = {}
+
+    @property
+    def version(self) -> int:
+        return len(self.policies) - 1
+
+    def read(self, record: Record) -> None:
+        with suppress(Refused):
+            command = commands.read_command(record.value)
+            need(command.get("if_control_version", self.version) == self.version)
+            act: Callable[[Plain, Record], bool]
+            act = getattr(self, "_on_" + command["action"].replace("-", "_"))
+            if act(command, record):
+                self._publish()
+
+    def _publish(self) -> None:
+        version = self.version + 1
+        for rule in self._in_force.values():
+            if rule.closed is None and NEW_TURNS in rule.stages:
+                rule.closed = version
+        accepted = [{"partition": p, "through": end} for p, end in self._accepted.items()]
+        self.policies.append({"version": version, "cordons": self._cordons(), "accepted": accepted})
+
+    def _cordons(self) -> list[Plain]:
+        """The drain of a worker is left out while all of its processes are away."""
+        return [
+            {
+                "id": rule.id,
+                "scope": rule.scope,
+                "stages": rule.stages,
+                "reject": rule.reject,
+                "overdue": rule.then if rule.overdue else None,
+            }
+            for rule in self._in_force.values()
+            if not (rule.scope["processes"] and self._gone.issuperset(rule.scope["processes"]))
+        ]
+
+    def _on_init(self, command: Plain, record: Record) -> bool:
+        need(not self.partitions and 0 < command["partition_count"] <= 1024)
+        need(command["format"] in ("avro", "json") and is_name(command["pool_id"]))
+        need(command.get("min_workers", 1) >= 0)
+        self.partitions, self._budget = command["partition_count"], command.get("min_workers", 1)
+        return True
+
+    def _on_config(self, command: Plain, record: Record) -> bool:
+        need(self.partitions and 0 <= command["min_workers"] != self._budget)
+        self._budget = command["min_workers"]
+        return True
+
+    def _on_hello(self, command: Plain, record: Record) -> bool:
+        need(is_name(command["worker"]) and is_name(command["version"]))
+        need(command["process"] not in self._stopped)
+        self._workers.setdefault(command["process"], command["worker"])
+        self._writers[command["process"]] = command["writer"]
+        self._gone.discard(command["process"])
+        return bool(self._cordons() != self.policies[-1]["cordons"])
+
+    def _on_goodbye(self, command: Plain, record: Record) -> bool:
+        process = command["process"]
+        need(self._writers.get(process) == command["writer"] and process not in self._gone)
+        self._gone.add(process)
+        self._workers[process] = self._workers.pop(process)
+        return bool(self._cordons() != self.policies[-1]["cordons"])
+
+    def _on_fence(self, command: Plain, record: Record) -> bool:
+        news = set(self._processes(command["worker"])) - self._stopped
+        self._stopped |= news
+        return bool(news)
+
+    def _on_accept_loss(self, command: Plain, record: Record) -> bool:
+        partition, through = command["partition"], command["through"]
+        need(0 <= partition < self.partitions and 0 < through != self._accepted.get(partition))
+        self._accepted[partition] = through
+        return True
+
+    def _on_cordon(self, command: Plain, record: Record) -> bool:
+        scope = self._scope(command)
+        stage = commands.stage_name(command.get("stage") or NEW_TURNS, "worker" in command)
+        reject = command.get("reject", False)
+        new = Restriction(f"c{record.offset}", record.offset, scope, [(stage, 0)], reject)
+        old = self._twin(new)
+        need(old is None or (old.plan, old.reject) != (new.plan, new.reject))
+        self._impose(new, command)
+        if old is not None:
+            del self._in_force[old.id]
+        return True
+
+    def _on_drain(self, command: Plain, record: Record) -> bool:
+        scope, of_worker = self._scope(command), "worker" in command
+        if of_worker:
+            scope["processes"] = self._processes(command["worker"])
+        plan = commands.stage_plan(command.get("stages"), of_worker)
+        new = Restriction(
+            f"d{record.offset}", record.offset, scope, plan, command.get("reject", False)
+        )
+        new.patience = commands.milliseconds(command.get("deadline", "5m"))
+        new.due = record.timestamp + new.patience
+        new.then = command.get("on_deadline", "handoff" if of_worker else "abort").strip().lower()
+        need(new.then in ("abort", "wait") or (of_worker and new.then == "handoff"))
+        old = self._twin(new)
+        if old is None:
+            self._impose(new, command)
+            self.drains[new.id] = new
+            return True
+        need("stages" not in command or plan == old.plan)
+        was = old.patience, old.then, old.reject
+        if "deadline" in command and new.patience != old.patience:
+            old.patience, old.due, old.overdue = new.patience, new.due, False
+        old.then = new.then if "on_deadline" in command else old.then
+        old.reject = new.reject if "reject" in command and not of_worker else old.reject
+        return was != (old.patience, old.then, old.reject)
+
+    def _on_uncordon(self, command: Plain, record: Record) -> bool:
+        if "drain" in command:
+            need(not _scopes_named(command))
+            lifted = [
+                f for f in self._in_force.values() if f.id == command["drain"].strip().lower()
+            ]
+        else:
+            scope = self._scope(command)
+            lifted = [
+                rule
+                for rule in self._in_force.values()
+                if (rule.scope["kind"], rule.scope["name"]) == (scope["kind"], scope["name"])
+                and set(scope["partitions"]).issuperset(rule.scope["partitions"])
+            ]
+        for rule in lifted:
+            self._in_force.pop(rule.id).lifted = self.version + 1
+        return bool(lifted)
+
+    def _on_widen(self, command: Plain, record: Record) -> bool:
+        rule = self._named(command)
+        need(rule.stages[-1] == command["stage"] and rule.reached < len(rule.plan))
+        rule.reached += 1
+        return True
+
+    def _on_deadline(self, command: Plain, record: Record) -> bool:
+        rule = self._named(command)
+        need(rule.patience is not None and not rule.overdue and rule.due <= record.timestamp)
+        rule.overdue, rule.reached = True, len(rule.plan)
+        return True
+
+    def _on_drained(self, command: Plain, record: Record) -> bool:
+        claim = DrainedReport(record.offset, self.version, command["drain"], command["evidence"])
+        self.reports.append(claim)
+        return False
+
+    def _named(self, command: Plain) -> Restriction:
+        need(command["drain"] in self._in_force)
+        return self._in_force[command["drain"]]
+
+    def _processes(self, worker: str) -> list[str]:
+        ever = [process for process, name in self._workers.items() if name == worker]
+        need(ever)
+        return [process for process in ever if process not in self._gone] or [ever[-1]]
+
+    def _scope(self, command: Plain) -> Plain:
+        kinds = _scopes_named(command)
+        need(self.partitions and len(kinds) == 1)
+        kind, name, partitions = kinds[0], command.get(kinds[0]), set()
+        if kind == "worker":
+            self._processes(command["worker"])
+        elif kind == "session":
+            need(session_of(command["session"].encode()))
+            partitions = {home_of(command["session"], self.partitions)}
+        elif kind == "partitions":
+            name = None
+            partitions = set(command.get("partitions", ()))
+            partitions.update([command["partition"]] if "partition" in command else [])
+            need(partitions.issubset(range(self.partitions)))
+        return {"kind": kind, "name": name, "partitions": sorted(partitions), "processes": []}
+
+    def _twin(self, new: Restriction) -> Restriction | None:
+        """The newest restriction of the same sort that already has this scope."""
+        twins = [
+            old
+            for old in self._in_force.values()
+            if old.id[0] == new.id[0]
+            and {**old.scope, "processes": new.scope["processes"]} == new.scope
+            and set(old.scope["processes"]).issuperset(new.scope["processes"])
+        ]
+        return twins[-1] if twins else None
+
+    def _impose(self, rule: Restriction, command: Plain) -> None:
+        need(not (rule.reject and "worker" in command))
+        barred = [cordon["scope"] for cordon in self._cordons()]
+        before, after = self._serving(barred), self._serving([*barred, rule.scope])
+        within_budget = after == before or len(set(after.values())) >= self._budget
+        need(within_budget or command.get("ignore_budget"))
+        self._in_force[rule.id] = rule
+
+    def _serving(self, barred: list[Plain]) -> dict[str, str]:
+        return {
+            process: worker
+            for process, worker in self._workers.items()
+            if process not in self._gone and process not in self._stopped
+            if not any(covers_process(scope, worker, process) for scope in barred)
+        }
+
+
+def _scopes_named(command: Plain) -> list[str]:
+    named = {
+        "worker": "worker" in command,
+        "session": "session" in command,
+        "partitions": "partition" in command or command.get("partitions"),
+        "pool": command.get("all"),
+    }
+    return [kind for kind, given in named.items() if given]

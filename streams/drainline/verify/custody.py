@@ -1,0 +1,82 @@
+"""Who may write what on one partition, as the journal's order decides it."""
+
+from typing import NamedTuple
+
+from drainline.verify.records import Plain
+from drainline.verify.report import ONE_WRITER, Place
+from drainline.verify.scopes import covers_process
+
+
+class Identity(NamedTuple):
+    worker: str
+    process: str
+
+
+class Custody:
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.owner: str | None = None
+        self.kept: dict[str, str] = {}
+        """The writer of each session that is not the owner's."""
+        self.identities: dict[str, Identity] = {}
+        self.barred: dict[str, str] = {}
+        """The cordon that voided a writer's last claim."""
+        self._sequences: dict[str, int] = {}
+        self._fenced_at: dict[str, int] = {}
+
+    def holder(self, session: str) -> str | None:
+        return self.kept.get(session, self.owner)
+
+    def parties(self) -> set[str]:
+        """The writers that own the partition or keep a session."""
+        return {writer for writer in (self.owner, *self.kept.values()) if writer is not None}
+
+    def check_batch(self, at: Place, writer: str, sequence: int) -> None:
+        if writer in self._fenced_at:
+            found = f"{writer} committed this after offset {self._fenced_at[writer]} fenced it."
+            at.flag(ONE_WRITER, "zombie", found)
+        last = self._sequences.get(writer, 0)
+        if sequence != last + 1:
+            found = f"This is record {sequence} of {writer}, whose next should be {last + 1}."
+            at.flag(ONE_WRITER, "sequence", found)
+        self._sequences[writer] = max(last, sequence)
+
+    def claim(self, at: Place, writer: str, claim: Plain, policy: Plain) -> bool:
+        """Return whether the claim wins. One that loses a race is no fault."""
+        if claim["fenced"] is not None:
+            self._fenced_at.setdefault(claim["fenced"], at.offset)
+        if claim["epoch"] > self.epoch + 1:
+            found = f"{writer} claims epoch {claim['epoch']}, but the last was {self.epoch}."
+            at.flag(ONE_WRITER, "epoch", found)
+        if claim["epoch"] != self.epoch + 1 or (self.owner and self.owner != claim["fenced"]):
+            return False
+        claimant = Identity(claim["worker"], claim["process"])
+        for cordon in policy["cordons"]:
+            if covers_process(cordon["scope"], *claimant):
+                self.barred[writer] = cordon["id"]
+                return False
+        self.kept = {s: w for s, w in self.kept.items() if w not in (writer, claim["fenced"])}
+        self.epoch, self.owner, self.identities[writer] = claim["epoch"], writer, claimant
+        self.barred.pop(writer, None)
+        return True
+
+    def release(self, writer: str, keeps: list[str]) -> None:
+        self.kept, self.owner = dict.fromkeys(keeps, writer) | self.kept, None
+
+    def fence(self, at: Place, writer: str) -> None:
+        self._fenced_at.setdefault(writer, at.offset)
+        self.kept = {session: keeper for session, keeper in self.kept.items() if keeper != writer}
+        if self.owner == writer:
+            self.owner = None
+
+    def inherit(self, at: Place, heir: str, entry: Plain) -> list[str]:
+        """Return the sessions that pass straight to the heir."""
+        passed = []
+        for session in entry["sessions"]:
+            if (holder := self.holder(session)) is not None and holder in entry["predecessors"]:
+                self.identities.setdefault(heir, self.identities[holder])
+                self.kept[session] = heir
+                passed.append(session)
+        for predecessor in entry["predecessors"]:
+            self.fence(at, predecessor)
+        return passed

@@ -1,0 +1,134 @@
+"""Statements about a prefix of the journal: published frontiers, and that a drain is complete."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from drainline.verify.control import ControlLog, DrainedReport, Restriction
+from drainline.verify.cursor import Cursor
+from drainline.verify.records import FRONTIER, Plain, Unreadable
+from drainline.verify.replay import Replay
+from drainline.verify.report import NO_FALSE_DRAINED, Place
+from drainline.verify.scopes import covers_process, covers_session
+
+_COMPARED = (
+    *("partition", "frontier", "gaps", "lost", "open", "held", "position"),
+    *("epoch", "owner", "policy_version", "open_by_cordon"),
+)
+
+
+class Statement(NamedTuple):
+    journal_offset: int
+    """It is about the journal records below this."""
+    at: Place
+    check: str
+    faults: Callable[[Replay], Iterator[str]]
+
+
+async def read_frontiers(frontiers: Cursor) -> list[Statement]:
+    statements = []
+    while record := await frontiers.take(frontiers.due):
+        at = frontiers.at(record.offset)
+        try:
+            frontier = FRONTIER.read(record.value)
+        except Unreadable as error:
+            at.flag(NO_FALSE_DRAINED, "unreadable", f"This is not a frontier: {error}.")
+            continue
+        said = {name: frontier[name] for name in _COMPARED}
+        said["holders"] = sorted((h["process"], h["owns"]) for h in frontier["holders"])
+        offset = frontier["journal_offset"]
+        statements.append(Statement(offset, at, "frontier", partial(_untruths, said, offset)))
+    await frontiers.close()
+    return statements
+
+
+def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
+    implied = _frontier_of(replay)
+    wrong = [
+        f"{name} is {said[name]!r:.200}, not {value!r:.200}"
+        for name, value in implied.items()
+        if said[name] != value
+    ]
+    if wrong:
+        yield f"The frontier differs from the journal below offset {offset}: {'; '.join(wrong)}."
+
+
+def _frontier_of(replay: Replay) -> Plain:
+    custody = replay.custody
+    admitted = [turn.session for turn in replay.open.values() if not turn.held]
+    overtaken = sorted(offset for offset in replay.open if offset < replay.highest_final)
+    runs = [list(run) for _, run in groupby(enumerate(overtaken), lambda pair: pair[1] - pair[0])]
+    return {
+        "partition": replay.partition,
+        "frontier": min([replay.position, *replay.open, *(start for start, _ in replay.lost)]),
+        "gaps": [[run[0][1], run[-1][1] + 1] for run in runs],
+        "lost": replay.lost,
+        "open": len(admitted),
+        "held": len(replay.open) - len(admitted),
+        "position": replay.position,
+        "epoch": custody.epoch,
+        "owner": None if custody.owner is None else custody.identities[custody.owner].worker,
+        "policy_version": replay.policy["version"],
+        "open_by_cordon": {
+            cordon["id"]: sum(
+                covers_session(cordon["scope"], replay.partition, s) for s in admitted
+            )
+            for cordon in replay.policy["cordons"]
+        },
+        "holders": sorted(
+            (custody.identities[writer].process, writer == custody.owner)
+            for writer in custody.parties()
+        ),
+    }
+
+
+def partitions_of(drain: Restriction, control: ControlLog) -> list[int]:
+    return list(drain.scope["partitions"] or range(control.partitions))
+
+
+def flaw_in(claim: DrainedReport, control: ControlLog) -> str | None:
+    """What is wrong with a report on the face of the control topic."""
+    drain = control.drains.get(claim.drain)
+    if drain is None or drain.offset > claim.offset:
+        return f"It reports {claim.drain!r:.80} as drained, but there was no such drain."
+    if drain.closed is None or drain.closed > claim.version:
+        return f"It reports {drain.id} as drained before that drain had closed intake."
+    if len(claim.evidence) != (count := len(partitions_of(drain, control))):
+        return f"It gives {len(claim.evidence)} offsets for the {count} partitions of {drain.id}."
+    return None
+
+
+def drained(drain: Restriction, offset: int, at: Place, input_start: int = 0) -> Statement:
+    """That this drain is complete on one partition, whose input now begins at `input_start`."""
+
+    def faults(replay: Replay) -> Iterator[str]:
+        where = f"on partition {replay.partition}, below journal offset {offset}"
+        for blocker in _blockers(drain, replay, input_start):
+            yield f"{drain.id} is not drained {where}: {blocker}."
+
+    return Statement(offset, at, "not-drained", faults)
+
+
+def _blockers(drain: Restriction, replay: Replay, input_start: int) -> Iterator[str]:
+    version, custody = replay.policy["version"], replay.custody
+    if drain.closed is None or version < drain.closed:
+        yield "no owner has acknowledged that intake is closed"
+    if drain.lifted is not None and version >= drain.lifted:
+        yield "it had been lifted"
+    for start, end in replay.lost:
+        yield f"input {start} up to {end} is lost, and nobody has accepted that"
+    if replay.position < input_start:
+        yield f"input {replay.position} up to {input_start} is deleted and not accounted for"
+    for writer in sorted(custody.parties()):
+        if covers_process(drain.scope, *custody.identities[writer]):
+            role = "owns the partition" if writer == custody.owner else "keeps sessions"
+            yield f"{writer} {role}"
+    unfinished = [
+        turn.offset
+        for turn in replay.open.values()
+        if not turn.held and covers_session(drain.scope, replay.partition, turn.session)
+    ]
+    if unfinished:
+        more = f" and {len(unfinished) - 1:,} more" if unfinished[1:] else ""
+        yield f"there is no outcome for admitted input {unfinished[0]}{more}"

@@ -1,0 +1,116 @@
+"""The journal's account of the turns topic, against the records that are there."""
+
+from collections import defaultdict
+from hashlib import sha256
+from typing import NamedTuple
+
+from drainline.ports import Record
+from drainline.verify.cursor import Cursor
+from drainline.verify.records import Plain, Unreadable, home_of, session_of, turn_id_of
+from drainline.verify.report import ONE_OUTCOME, Place
+
+
+class Forward(NamedTuple):
+    at: Place
+    origin: str
+    home: int
+    digest: bytes
+
+
+class Inputs:
+    """Moves through one partition of the turns topic as the journal does."""
+
+    def __init__(self, turns: Cursor, partitions: int) -> None:
+        self.turns, self._partitions = turns, partitions
+        self.forwards: list[Forward] = []
+        self.copies: dict[tuple[str, bytes], list[int]] = defaultdict(list)
+        """The offsets of the records that say they were forwarded, by origin and content."""
+
+    async def named(self, at: Place, offset: int) -> Record | None:
+        """The record that an entry names. None if it is deleted, or never was."""
+        await self._pass(at, offset)
+        record = await self._take(offset + 1)
+        if record is None and offset >= self.turns.start:
+            found = f"It accounts for input {offset}, which is not a committed record."
+            at.flag(ONE_OUTCOME, "phantom", found)
+        return record
+
+    async def intake(self, at: Place, entry: Plain) -> None:
+        await self._pass(at, entry["end"])
+        if entry["end"] > max(self.turns.extent.end, self.turns.start):
+            found = f"It accounts for input up to {entry['end']}, beyond the end of the topic."
+            at.flag(ONE_OUTCOME, "phantom", found)
+
+    async def lost(self, at: Place, entry: Plain) -> None:
+        kept = 0
+        while await self._take(entry["end"]):
+            kept += 1
+        if kept or entry["end"] > self.turns.start:
+            found = (
+                f"It calls input {entry['start']} up to {entry['end']} lost, but the topic holds "
+                f"everything from {self.turns.start} on."
+            )
+            at.flag(ONE_OUTCOME, "false-loss", found)
+
+    def check_admission(self, at: Place, entry: Plain, record: Record, unnamed: str) -> None:
+        try:
+            sent = session_of(record.key), turn_id_of(record.value) or unnamed
+        except Unreadable as error:
+            at.flag(ONE_OUTCOME, "wrong-turn", f"Input {record.offset} is admitted, but {error}.")
+            return
+        if sent != (entry["session"], entry["turn_id"]):
+            found = (
+                f"Input {record.offset} is admitted as turn {entry['turn_id']!r} of session "
+                f"{entry['session']!r}, but it is turn {sent[1]!r:.300} of {sent[0]!r}."
+            )
+            at.flag(ONE_OUTCOME, "wrong-turn", found)
+
+    def forwarded(self, at: Place, record: Record) -> None:
+        session = session_of(record.key)
+        home = home_of(session, self._partitions)
+        if not session or home == at.partition:
+            at.flag(ONE_OUTCOME, "forward", f"Input {record.offset} is forwarded, but is no stray.")
+        else:
+            origin = f"{at.partition}:{record.offset}"
+            self.forwards.append(Forward(at, origin, home, _digest(record)))
+
+    async def read_on(self) -> bool:
+        """Look for copies in the input that no owner has read, and return whether there is any."""
+        unread = False
+        while await self._take(None):
+            unread = True
+        await self.turns.close()
+        return unread
+
+    async def check_copies(self, forward: Forward) -> None:
+        """Check a forward whose home is this partition."""
+        offsets = self.copies[forward.origin, forward.digest]
+        if not offsets:
+            self.turns.persist()
+            await self.read_on()
+        if not offsets and self.turns.start:
+            what = f"Turns forwarded to partition {forward.home}"
+            forward.at.report.skip(f"{what}: some have no copy there, which may be deleted.")
+        elif len(offsets) != 1:
+            found = (
+                f"Input {forward.origin} is forwarded, and has {len(offsets)} copies on partition "
+                f"{forward.home}" + (f", at {offsets!r:.200}." if offsets else ".")
+            )
+            forward.at.flag(ONE_OUTCOME, "forward", found)
+
+    async def _pass(self, at: Place, end: int) -> None:
+        while record := await self._take(end):
+            found = f"The journal passes over this record at its offset {at.offset}."
+            self.turns.at(record.offset).flag(ONE_OUTCOME, "unaccounted", found)
+
+    async def _take(self, below: int | None) -> Record | None:
+        if below is not None and below > self.turns.extent.stable:
+            self.turns.persist()
+        record = await self.turns.take(below)
+        if record is not None and (origin := dict(record.headers).get("drainline-origin")):
+            self.copies[origin.decode("latin-1"), _digest(record)].append(record.offset)
+        return record
+
+
+def _digest(record: Record) -> bytes:
+    return sha256(sha256(record.key or b"").digest() + (record.value or b"")).digest()

@@ -1,0 +1,133 @@
+"""Go through one partition's journal, and hold the other topics against it."""
+
+from contextlib import suppress
+
+from drainline.ports import Record
+from drainline.verify.completions import Completions, Outcome, fingerprint
+from drainline.verify.cursor import Cursor
+from drainline.verify.evidence import Statement
+from drainline.verify.inputs import Inputs
+from drainline.verify.records import BATCH, Plain, Unreadable, session_of, turn_id_of
+from drainline.verify.replay import Replay, Step
+from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
+
+
+class JournalCheck:
+    """Checks the journal in itself, and each statement at the offset that it names."""
+
+    def __init__(self, journal: Cursor, replay: Replay, statements: list[Statement]) -> None:
+        self._journal, self._replay = journal, replay
+        self._statements = sorted(statements, key=lambda s: s.journal_offset, reverse=True)
+
+    async def run(self) -> None:
+        journal = self._journal
+        await self._read()
+        if await self._needs_more():
+            journal.persist()
+            await self._read()
+        await journal.close()
+        if journal.start:
+            found = "The records below this offset are deleted, and with them sessions' state."
+            journal.at(journal.start).flag(ONE_OUTCOME, "journal-deleted", found)
+            journal.report.skip(f"Partition {journal.partition}: its journal is incomplete.")
+            return
+        self._judge(journal.position)
+        for statement in self._statements:
+            found = (
+                f"It names offset {statement.journal_offset} of partition {journal.partition} of "
+                f"the journal, which ends at {journal.extent.end}."
+            )
+            statement.at.flag(NO_FALSE_DRAINED, statement.check, found)
+        self._conclude()
+
+    async def _read(self) -> None:
+        journal = self._journal
+        while not journal.start and (record := await journal.take()) and not journal.start:
+            self._judge(record.offset)
+            at = journal.at(record.offset)
+            try:
+                batch = BATCH.avro(record.value)
+            except Unreadable as error:
+                at.flag(ONE_WRITER, "unreadable", f"This is not a journal record: {error}.")
+            else:
+                await self._follow(at, list(self._replay.apply(at, batch)))
+
+    def _judge(self, offset: int) -> None:
+        while self._statements and self._statements[-1].journal_offset <= offset:
+            statement = self._statements.pop()
+            for found in statement.faults(self._replay):
+                statement.at.flag(NO_FALSE_DRAINED, statement.check, found)
+
+    async def _needs_more(self) -> bool:
+        """Whether it is worth waiting for the transactions that were open."""
+        unread = range(self._journal.position + 1, self._journal.extent.end + 1)
+        return any(statement.journal_offset in unread for statement in self._statements)
+
+    async def _follow(self, at: Place, steps: list[Step]) -> None:
+        """Look at what one record did."""
+
+    def _conclude(self) -> None:
+        """Report what is left over at the journal's end."""
+
+
+class PartitionCheck(JournalCheck):
+    """Also checks the journal against the turns and the completions."""
+
+    def __init__(
+        self,
+        journal: Cursor,
+        replay: Replay,
+        statements: list[Statement],
+        inputs: Inputs,
+        completions: Cursor,
+    ) -> None:
+        super().__init__(journal, replay, statements)
+        self._inputs = inputs
+        self._completions = Completions(completions, replay.ids, journal.due)
+
+    async def _needs_more(self) -> bool:
+        await self._completions.read_on()
+        return bool(self._completions.unexplained()) or await super()._needs_more()
+
+    async def _follow(self, at: Place, steps: list[Step]) -> None:
+        inputs = self._inputs
+        for kind, entry, writer, turn in steps:
+            if kind in ("Claim", "Inherit"):
+                self._completions.entered(at, writer)
+            elif kind == "Intake":
+                await inputs.intake(at, entry)
+            elif kind == "Lost":
+                await inputs.lost(at, entry)
+            elif kind == "Admit" and (record := await inputs.named(at, entry["offset"])):
+                inputs.check_admission(at, entry, record, self._replay.ids.unnamed(record.offset))
+            elif kind == "Dismiss":
+                self._dismissed(at, writer, entry, await inputs.named(at, entry["offset"]))
+            elif kind == "Finish" and turn is not None:
+                fields = {"session": turn.session, "turn_id": turn.turn_id, "attempt": turn.attempt}
+                if entry["event"]:
+                    fields["content"] = fingerprint(entry["event"])
+                self._expect(at, writer, entry, fields)
+        await self._completions.keep_up()
+
+    def _dismissed(self, at: Place, writer: str, entry: Plain, record: Record | None) -> None:
+        if entry["outcome"] == "forwarded":
+            if record is not None and at.offset < self._journal.due:
+                self._inputs.forwarded(at, record)
+            return
+        fields: Plain = {"attempt": 0}
+        if record is not None:
+            fields["session"] = session_of(record.key)
+            if entry["outcome"] == "duplicate":
+                fields["turn_id"] = None
+                with suppress(Unreadable):
+                    fields["turn_id"] = turn_id_of(record.value)
+        self._expect(at, writer, entry, fields)
+
+    def _expect(self, at: Place, writer: str, entry: Plain, fields: Plain) -> None:
+        fields.update(
+            outcome=entry["outcome"], worker=self._replay.custody.identities[writer].worker
+        )
+        self._completions.expect(entry["offset"], Outcome(at, writer, fields))
+
+    def _conclude(self) -> None:
+        self._completions.conclude()

@@ -1,0 +1,104 @@
+"""Raw records as plain dicts, by the schemas alone, and the partition of a key."""
+
+import io
+import json
+from typing import Any
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from drainline.wire.avro import load
+
+Plain = dict[str, Any]
+
+_SINGLE_OBJECT = b"\xc3\x01"
+
+
+class Unreadable(ValueError):
+    """The bytes are not a record of that schema."""
+
+
+class Format:
+    def __init__(self, name: str, *, json_text: tuple[str, ...] = ()) -> None:
+        """`json_text` names the fields that hold any value in JSON, and its text in Avro."""
+        schema = load(name)
+        digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+        self._header = _SINGLE_OBJECT + bytes.fromhex(digest)
+        self._schema = fastavro.parse_schema(schema)
+        self._json_text = dict.fromkeys(json_text, "")
+        self._defaults = {f["name"]: f["default"] for f in schema["fields"] if "default" in f}
+        self.fields = {f["name"] for f in schema["fields"]}
+
+    def read(self, value: bytes | None) -> Plain:
+        return self.avro(value) if (value or b"").startswith(_SINGLE_OBJECT) else self.json(value)
+
+    def avro(self, value: bytes | None) -> Plain:
+        """A record in a union comes as a pair of its name and its fields."""
+        stream = io.BytesIO(value or b"")
+        if (header := stream.read(len(self._header))) != self._header:
+            raise Unreadable(f"it starts with {header.hex() or 'nothing'}, not this schema's mark")
+        try:
+            plain: Any = fastavro.schemaless_reader(
+                stream, self._schema, None, return_record_name=True
+            )
+        except Exception as error:  # Damaged bytes can lead fastavro to raise anything.
+            raise Unreadable(f"its Avro is damaged ({type(error).__name__})") from None
+        if stream.read(1):
+            raise Unreadable("bytes follow its Avro")
+        return dict(plain)
+
+    def json(self, value: bytes | None) -> Plain:
+        plain = self._defaults | json_object(value)
+        if not fastavro.validate(plain | self._json_text, self._schema, raise_errors=False):
+            raise Unreadable("its JSON does not fit the schema")
+        return plain
+
+
+BATCH = Format("journal")
+COMPLETION = Format("completion", json_text=("output", "metadata", "annotations"))
+FRONTIER = Format("frontier")
+COMMAND = Format("control")
+_TURN = Format("turn")
+
+
+def json_object(value: bytes | None) -> Plain:
+    data = value or b""
+    try:
+        plain = json.loads(data.decode(json.detect_encoding(data)).removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        raise Unreadable("it is neither Avro nor JSON") from None
+    if not isinstance(plain, dict):
+        raise Unreadable("it is not a JSON object")
+    return plain
+
+
+def turn_id_of(value: bytes | None) -> object:
+    is_avro = (value or b"").startswith(_SINGLE_OBJECT)
+    return (_TURN.avro(value) if is_avro else json_object(value)).get("turn_id")
+
+
+def session_of(key: bytes | None) -> str:
+    """Empty if the key cannot name a session."""
+    try:
+        session = key.decode() if key and len(key) <= 256 else ""
+    except UnicodeDecodeError:
+        return ""
+    return session if session.strip() else ""
+
+
+def home_of(session: str, partitions: int) -> int:
+    """MurmurHash2 of the key, with the seed and the sign mask of Kafka's default partitioner."""
+
+    def mix(number: int) -> int:
+        return number * 0x5BD1E995 % 2**32
+
+    key = session.encode()
+    digest = 0x9747B28C ^ len(key)
+    for at in range(0, len(key), 4):
+        word = int.from_bytes(key[at : at + 4], "little")
+        if at + 4 > len(key):
+            digest = mix(digest ^ word)
+        else:
+            digest = mix(digest) ^ mix(mix(word) ^ (mix(word) >> 24))
+    digest = mix(digest ^ (digest >> 13))
+    return (digest ^ (digest >> 15)) % 2**31 % partitions

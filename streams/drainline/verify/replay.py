@@ -1,0 +1,268 @@
+"""One partition's journal, entry by entry: the rules that need no other topic."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from drainline.verify.commands import NEW_SESSIONS, NEW_TURNS
+from drainline.verify.control import ControlLog
+from drainline.verify.custody import Custody
+from drainline.verify.ids import Ids
+from drainline.verify.records import Plain, home_of
+from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
+from drainline.verify.scopes import covers_session
+
+
+@dataclass(slots=True)
+class Turn:
+    offset: int
+    session: str
+    turn_id: str
+    traffic: str | None
+    held: bool
+    attempt: int = 0
+    runner: str | None = None
+    """The writer whose attempt is running."""
+
+
+class Step(NamedTuple):
+    """An entry that took effect, and the turn that it is about."""
+
+    kind: str
+    entry: Plain
+    writer: str
+    turn: Turn | None
+
+
+class Replay:
+    """The method `_on_NAME` handles the entry NAME, once its writer's right to it is checked."""
+
+    def __init__(self, partition: int, control: ControlLog) -> None:
+        self.partition, self._control = partition, control
+        self.custody, self.ids = Custody(), Ids(partition)
+        self.policy = control.policies[0]
+        self.position = 0
+        self.highest_final = -1
+        self.lost: list[list[int]] = []
+        self.open: dict[int, Turn] = {}
+        self._queues: dict[str, dict[int, Turn]] = {}
+        self._known: set[str] = set()
+        self._last_named = -1
+
+    def apply(self, at: Place, batch: Plain) -> Iterator[Step]:
+        writer = batch["writer"]
+        self.custody.check_batch(at, writer, batch["sequence"])
+        for name, entry in batch["entries"]:
+            kind = name.rpartition(".")[2]
+            handle: Callable[[Place, str, Plain], bool | None] | None
+            handle = getattr(self, f"_on_{kind.lower()}", None)
+            turn = self.open.get(entry.get("offset"))
+            if handle is None:
+                at.report.skip(f"The journal's {kind} entries: there is no rule for them.")
+            elif self._entitled(at, writer, kind, entry) and handle(at, writer, entry) is not False:
+                yield Step(kind, entry, writer, turn)
+
+    def _entitled(self, at: Place, writer: str, kind: str, entry: Plain) -> bool:
+        if kind in _BY_ANYONE:
+            return True
+        if kind in _BY_OWNER:
+            check, role, rightful = "not-owner", "the owner", self.custody.owner
+        else:
+            if "session" not in entry and entry["offset"] not in self.open:
+                found = f"{kind} of input {entry['offset']}, which is not an open turn."
+                at.flag(ONE_OUTCOME, "not-open", found)
+                return False
+            session = entry["session"] if "session" in entry else self.open[entry["offset"]].session
+            check, role = "not-holder", f"the holder of session {session!r}"
+            rightful = self.custody.holder(session)
+        if writer == rightful:
+            return True
+        if cordon := self.custody.barred.get(writer):
+            found = f"{writer} wrote {kind}, though {cordon} cordons it and voided its claim."
+            at.flag(NO_FALSE_DRAINED, "cordoned-claim", found)
+        else:
+            found = f"{writer} wrote {kind}, but {role} is {rightful or 'nobody'}."
+            at.flag(ONE_WRITER, check, found)
+        return False
+
+    def _on_beat(self, at: Place, writer: str, entry: Plain) -> None:
+        """A beat changes nothing."""
+
+    def _on_claim(self, at: Place, writer: str, entry: Plain) -> bool:
+        self._check_policy(at, entry["policy"])
+        newer = entry["policy"]["version"] > self.policy["version"]
+        policy = entry["policy"] if newer else self.policy
+        won = self.custody.claim(at, writer, entry, policy)
+        if won:
+            self._obey(policy)
+            self._stop_orphans()
+        return won
+
+    def _on_release(self, at: Place, writer: str, entry: Plain) -> None:
+        self.custody.release(writer, entry["keeps"])
+        self._stop_orphans()
+
+    def _on_return(self, at: Place, writer: str, entry: Plain) -> None:
+        self.custody.kept.pop(entry["session"], None)
+        for turn in self._queues.get(entry["session"], {}).values():
+            turn.runner = None
+
+    def _on_fenced(self, at: Place, writer: str, entry: Plain) -> None:
+        self.custody.fence(at, entry["writer"])
+        self._stop_orphans()
+
+    def _on_inherit(self, at: Place, writer: str, entry: Plain) -> None:
+        for session in self.custody.inherit(at, writer, entry):
+            for turn in self._queues.get(session, {}).values():
+                turn.runner = turn.runner and writer
+        self._stop_orphans()
+
+    def _on_acknowledge(self, at: Place, writer: str, entry: Plain) -> None:
+        version, had = entry["policy"]["version"], self.policy["version"]
+        self._check_policy(at, entry["policy"])
+        if version <= had or entry["position"] != self.position:
+            found = (
+                f"Policy {version} is acknowledged from input {entry['position']}, but the journal "
+                f"is at policy {had} and input {self.position}."
+            )
+            at.flag(NO_FALSE_DRAINED, "acknowledgment", found)
+        if version > had:
+            self._obey(entry["policy"])
+
+    def _on_intake(self, at: Place, writer: str, entry: Plain) -> None:
+        start, end = entry["start"], entry["end"]
+        if start != self.position or end <= max(start, self._last_named):
+            found = (
+                f"Input {start} up to {end} is accounted for, but the position is {self.position} "
+                f"and the last input named is {self._last_named}."
+            )
+            at.flag(ONE_OUTCOME, "intake-range", found)
+        self.position = max(self.position, end)
+
+    def _on_lost(self, at: Place, writer: str, entry: Plain) -> None:
+        self._on_intake(at, writer, entry)
+        self.lost.append([entry["start"], entry["end"]])
+
+    def _on_admit(self, at: Place, writer: str, entry: Plain) -> bool:
+        offset, session = entry["offset"], entry["session"]
+        fresh = self._name_input(at, offset)
+        if (home := home_of(session, self._control.partitions)) != self.partition:
+            found = f"Input {offset} is admitted here, but session {session!r} lives on {home}."
+            at.flag(ONE_WRITER, "home", found)
+        if fresh:
+            self.ids.admit(at, entry)
+        turn = Turn(offset, session, entry["turn_id"], entry["traffic"], held=True)
+        self.open[offset] = self._queues.setdefault(session, {})[offset] = turn
+        if not entry["held"]:
+            self._let_in(at, turn)
+        return fresh
+
+    def _on_unhold(self, at: Place, writer: str, entry: Plain) -> None:
+        turn = self.open.get(entry["offset"])
+        if turn is None or not turn.held:
+            at.flag(
+                ONE_OUTCOME, "not-held", f"Unhold of input {entry['offset']}, which is not held."
+            )
+        else:
+            self._let_in(at, turn)
+
+    def _on_dismiss(self, at: Place, writer: str, entry: Plain) -> bool:
+        self.highest_final = max(self.highest_final, entry["offset"])
+        return self._name_input(at, entry["offset"])
+
+    def _on_start(self, at: Place, writer: str, entry: Plain) -> None:
+        turn = self.open[entry["offset"]]
+        which = f"Input {turn.offset} of session {turn.session!r}"
+        first = next(iter(self._queues[turn.session]))
+        if first != turn.offset:
+            at.flag(ONE_WRITER, "order", f"{which} starts while input {first} has no outcome.")
+        elif turn.held:
+            at.flag(NO_FALSE_DRAINED, "started-held", f"{which} starts while it is held.")
+        else:
+            if entry["attempt"] <= turn.attempt:
+                found = f"{which} starts attempt {entry['attempt']} after attempt {turn.attempt}."
+                at.flag(ONE_WRITER, "attempt", found)
+            turn.attempt, turn.runner = entry["attempt"], writer
+
+    def _on_interrupt(self, at: Place, writer: str, entry: Plain) -> None:
+        self._check_running(at, self.open[entry["offset"]], "is interrupted")
+        self.open[entry["offset"]].runner = None
+
+    def _on_finish(self, at: Place, writer: str, entry: Plain) -> None:
+        turn = self.open.pop(entry["offset"])
+        del self._queues[turn.session][turn.offset]
+        if not self._queues[turn.session]:
+            del self._queues[turn.session]
+        if entry["outcome"] == "completed":
+            self._check_running(at, turn, "completes")
+        elif any(entry["change"].values()):
+            found = f"Input {turn.offset} ends as {entry['outcome']!r}, yet changes its session."
+            at.flag(ONE_OUTCOME, "state-change", found)
+        self.highest_final = max(self.highest_final, turn.offset)
+        self.ids.finish(turn.session, turn.turn_id, entry)
+
+    def _check_running(self, at: Place, turn: Turn, verb: str) -> None:
+        if turn.runner is None:
+            found = f"Input {turn.offset} {verb}, but its holder has started no attempt."
+            at.flag(ONE_WRITER, "not-running", found)
+
+    def _stop_orphans(self) -> None:
+        for turn in self.open.values():
+            if turn.runner != self.custody.holder(turn.session):
+                turn.runner = None
+
+    def _name_input(self, at: Place, offset: int) -> bool:
+        reached = max(self.position, self._last_named + 1)
+        if offset < reached:
+            found = (
+                f"Input {offset} is accounted for after the journal has passed it, at {reached}."
+            )
+            at.flag(ONE_OUTCOME, "accounted-twice", found)
+            return False
+        self._last_named = offset
+        return True
+
+    def _let_in(self, at: Place, turn: Turn) -> None:
+        stages = {NEW_TURNS}
+        if turn.session not in self._known:
+            stages.add(NEW_SESSIONS)
+        if turn.traffic is not None:
+            stages.add(f"traffic:{turn.traffic}")
+        for cordon in self.policy["cordons"]:
+            closed = stages.intersection(cordon["stages"])
+            if closed and covers_session(cordon["scope"], self.partition, turn.session):
+                found = (
+                    f"Input {turn.offset} of session {turn.session!r} is admitted, though "
+                    f"{cordon['id']} is acknowledged at stage {min(closed)}."
+                )
+                at.flag(NO_FALSE_DRAINED, "cordon", found)
+        turn.held = False
+        self._known.add(turn.session)
+
+    def _check_policy(self, at: Place, policy: Plain) -> None:
+        version, policies = policy["version"], self._control.policies
+        if not 0 <= version < len(policies):
+            found = (
+                f"It carries policy {version}, but the control topic ends at {len(policies) - 1}."
+            )
+            at.flag(NO_FALSE_DRAINED, "policy", found)
+        for part, expected in policies[version].items() if 0 <= version < len(policies) else ():
+            if policy[part] != expected:
+                found = (
+                    f"Its policy {version} has the {part} {policy[part]!r:.400}, but the control "
+                    f"topic implies {expected!r:.400}."
+                )
+                at.flag(NO_FALSE_DRAINED, "policy", found)
+
+    def _obey(self, policy: Plain) -> None:
+        self.policy = policy
+        accepted = {a["through"] for a in policy["accepted"] if a["partition"] == self.partition}
+        for index in reversed(range(len(self.lost))):
+            if self.lost[index][1] in accepted:
+                del self.lost[: index + 1]
+                break
+
+
+_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit"}
+_BY_OWNER = {"Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"}
+"""Every other entry is for the holder of the session that it, or its open turn, names."""

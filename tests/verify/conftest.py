@@ -1,0 +1,38 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from drainline.runtime.tasks import Pulse
+from drainline.testing.memory import MemoryCluster, MemoryLog
+from tests.verify.forger import Forger
+from tests.verify.rig import NAMES, eventful_life, running
+
+
+@pytest.fixture(scope="session")
+def lived_topics():
+    async def live():
+        async with running() as rig:
+            await eventful_life(rig)
+        return rig.cluster.topics
+
+    return asyncio.run(live())
+
+
+@pytest.fixture
+def log(lived_topics):
+    """A copy of the log that real workers left."""
+    cluster = MemoryCluster(lambda: 1)
+    for topic, partitions in lived_topics.items():
+        cluster.topics[topic] = [
+            replace(p, slots=list(p.slots), open=dict(p.open), grown=Pulse()) for p in partitions
+        ]
+    return MemoryLog(cluster)
+
+
+@pytest.fixture
+async def forger(log):
+    """The rightful owner of partition 0 of that copy."""
+    forger = Forger(log, NAMES)
+    await forger.claim()
+    return forger

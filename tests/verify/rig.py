@@ -1,0 +1,281 @@
+"""A pool of real workers on an in-memory cluster whose markers land one partition at a time."""
+
+import asyncio
+import json
+import random
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from unittest.mock import patch
+
+from drainline import Pool
+from drainline.ops.pacer import pace
+from drainline.ports import Outgoing, WriterEnded
+from drainline.protocol import fold
+from drainline.protocol.control.commands import Command
+from drainline.protocol.events import Submission
+from drainline.protocol.frontier import summarise
+from drainline.protocol.homes import home
+from drainline.protocol.state import PartitionState
+from drainline.reading.control import open_control
+from drainline.runtime.context import Identity
+from drainline.runtime.worker import serve
+from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, MovableClock
+from drainline.testing.memory.log import MemoryWriter
+from drainline.wire import events, journal, turns
+from drainline.wire.names import Names
+
+NAMES = Names("p")
+PARTITIONS = 2
+
+
+def session_on(partition, stem="s"):
+    return next(s for n in range(99) if home(s := f"{stem}{n}", PARTITIONS) == partition)
+
+
+def checks(report):
+    return sorted({violation.check for violation in report.violations})
+
+
+async def kill(*tasks):
+    # A dead worker releases nothing, so the group need not wait for it.
+    with patch("drainline.testing.memory.group._REVOKE_PATIENCE", 0):
+        for task in tasks:
+            task.cancel()
+        for result in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(result, Exception):
+                raise result
+
+
+class UnevenLog(MemoryLog):
+    def __init__(self, cluster, chance):
+        super().__init__(cluster)
+        self.chance, self.frozen, self.writers = chance, False, []
+
+    async def hop(self):
+        for _ in range(self.chance.randint(1, 4)):
+            await asyncio.sleep(0)
+
+    async def writer(self, writer_id, topics, max_record):
+        self.writers.append(writer_id)
+        return UnevenWriter(self, writer_id)
+
+
+class UnevenWriter(MemoryWriter):
+    async def transact(self, records):
+        log, offsets = self._log, []
+        for record in records:
+            await log.hop()
+            offsets.append(log.cluster.produce(record, self.id))
+        if log.frozen:
+            await asyncio.Future()
+        log.cluster._check(self.id)
+        touched = log.cluster._transactions.pop(self.id)
+        await asyncio.shield(self._mark(log.chance.sample(touched, len(touched))))
+        if log.chance.random() < 0.02:
+            raise WriterEnded("The commit may have been retried.")
+        return offsets
+
+    async def _mark(self, partitions):
+        for partition in partitions:
+            for _ in range(4):
+                await self._log.hop()
+            del partition.open[self.id]
+            partition.slots.append(None)
+            partition.grown.fire()
+
+
+class Rig:
+    def __init__(self, log, clock, control, format, spawn):
+        self.log, self.cluster, self.clock, self.control = log, log.cluster, clock, control
+        self.format, self.spawn = format, spawn
+        self.states = [PartitionState(p) for p in range(PARTITIONS)]
+        self.gates = defaultdict(asyncio.Event)
+        self.workers = {}
+        self.pool = Pool(NAMES.pool, dedup_window="1h")
+        self.pool.handler(self._handle)
+
+    async def _handle(self, turn):
+        turn.state["n"] = turn.state.get("n", 0) + 1
+        turn.history.append(turn.input)
+        if turn.input == "fail":
+            raise RuntimeError("no luck")
+        if turn.input == "wait":
+            await self.gates[turn.session].wait()
+        if turn.input == "slow":
+            await asyncio.sleep(0.01)
+        return turn.state["n"]
+
+    async def start(self, name):
+        log, stop, ready = (
+            UnevenLog(self.cluster, self.log.chance),
+            asyncio.Event(),
+            asyncio.Event(),
+        )
+        identity = Identity(name, f"{name}-{len(self.workers)}")
+        options = {"lease_ms": 400, "grace_ms": 5000, "stop": stop, "on_ready": ready.set}
+        run = serve(self.pool, identity, log, self.control, MemoryStore(), self.clock, **options)
+        self.workers[name] = log, stop, self.spawn(run)
+        await ready.wait()
+
+    async def stop(self, name):
+        _, stop, task = self.workers[name]
+        stop.set()
+        await task
+
+    async def crash(self, name):
+        """End a worker with a transaction open, and without a word in the journal."""
+        log, _, task = self.workers[name]
+        log.frozen = True
+        await self.load(6)
+        await self.until(lambda: log.writers[-1] in self.cluster._transactions)
+        await kill(task)
+        # The broker's transaction timeout. No successor knows of a writer that never committed.
+        self.clock.call_later(1000, lambda: self.cluster.fence(log.writers[-1]))
+
+    async def send(self, session, input="x", partition=None, **fields):
+        value = turns.encode(Submission(json.dumps(input), **fields), self.format)
+        partition = home(session, PARTITIONS) if partition is None else partition
+        return await self.log.append(Outgoing(NAMES.turns, partition, session.encode(), value))
+
+    async def load(self, count):
+        chance = self.log.chance
+        for number in range(count):
+            await self.send(
+                session_on(number % PARTITIONS, chance.choice("abcd")),
+                chance.choice(["x", "x", "slow", "fail"]),
+                partition=chance.choice([None, None, None, 0, 1]),
+                turn_id=chance.choice([None, f"t{chance.randrange(30)}"]),
+            )
+
+    async def block(self, session):
+        """Start a turn that waits at its gate, and see its start committed."""
+        offset, state = await self.send(session, "wait"), self.states[home(session, PARTITIONS)]
+        await self.until(lambda: offset in state.turns and state.turns[offset].attempt)
+
+    async def command(self, action, **fields):
+        return (await self.control.send(Command(action, **fields))).raise_if_refused().restriction
+
+    async def drained(self, drain):
+        await self.until(lambda: self.control.state.restrictions[drain].evidence)
+
+    async def acknowledged(self):
+        version = self.control.state.version
+        await self.until(lambda: all(state.policy.version >= version for state in self.states))
+
+    async def idle(self):
+        """Wait until all input is read, and only held turns are left."""
+
+        def done(state, topic):
+            left = any(turn.status != "held" for turn in state.turns.values())
+            return not left and not topic.open and not any(topic.slots[state.position :])
+
+        await self.until(lambda: all(map(done, self.states, self.cluster.topics[NAMES.turns])))
+
+    async def until(self, condition):
+        async with asyncio.timeout(30):
+            while not condition():
+                await asyncio.sleep(0.002)
+
+    async def ledger(self, state):
+        """The real fold and summary, published after every read."""
+        feed = self.log.reader().follow(NAMES.journal, state.partition, 0)
+        while fetch := await feed.next():
+            for record in fetch.records:
+                fold.apply_batch(
+                    state, record.offset, journal.decode_batch(state.partition, record)
+                )
+            state.journal_offset = fetch.end
+            value = events.encode_frontier(summarise(state, self.clock.now()), self.format)
+            await self.log.append(Outgoing(NAMES.frontiers, state.partition, b"k", value))
+
+
+@asynccontextmanager
+async def running(format="avro", seed=0):
+    clock, tasks = MovableClock(), []
+    log = UnevenLog(MemoryCluster(clock.now), random.Random(seed))
+    log.cluster.create_topics(NAMES, PARTITIONS)
+
+    def spawn(work):
+        tasks.append(asyncio.create_task(work))
+        return tasks[-1]
+
+    async with open_control(log, NAMES, initialised=False) as control:
+        rig = Rig(log, clock, control, format, spawn)
+        await rig.command("init", pool_id="id", partition_count=PARTITIONS, format=format)
+        spawn(pace(log, NAMES, control, clock.now))
+        for state in rig.states:
+            spawn(rig.ledger(state))
+        try:
+            yield rig
+        finally:
+            await kill(*tasks)
+
+
+async def eventful_life(rig):
+    """Put every kind of entry and outcome in the log. Ends with no worker and no restriction."""
+    # Input that is deleted unread, and records that are no turns.
+    await rig.send(session_on(0))
+    rig.cluster.delete_records(NAMES.turns, 0, 1)
+    for key, value in [(None, b"{}"), (b"\xff", b"{}"), (session_on(1).encode(), b"junk")]:
+        await rig.log.append(Outgoing(NAMES.turns, 1, key, value))
+    await rig.log.append(Outgoing(NAMES.control, 0, None, b"junk"))
+    await rig.start("w1")
+    for _ in range(2):
+        await rig.send(session_on(0), "fail", turn_id="twice")
+    await rig.load(20)
+    await rig.idle()
+    await rig.command("accept-loss", partition=0, through=1)
+
+    # A second worker joins, and the first keeps what it is running. Then it is drained.
+    kept = [session_on(p, "kept") for p in range(PARTITIONS)]
+    for session in kept:
+        await rig.block(session)
+        await rig.send(session)
+    await rig.start("w2")
+    await rig.until(lambda: any(state.keepers for state in rig.states))
+    rig.cluster.fence(rig.workers["w1"][0].writers[-1])
+    drain = await rig.command("drain", worker="w1", deadline="300ms")
+    await rig.load(20)
+    rig.gates[kept[0]].set()
+    await rig.drained(drain)
+    rig.gates[kept[1]].set()
+    await rig.stop("w1")
+
+    # The owner dies in a transaction and in a turn, which its successor adopts.
+    await rig.block(adopted := session_on(0, "adopted"))
+    await rig.crash("w2")
+    await rig.start("w3")
+    rig.gates[adopted].set()
+    await rig.idle()
+
+    # A keeper dies, and the owner fences it once its lease has run out.
+    for session in (orphans := [session_on(p, "orphan") for p in range(PARTITIONS)]):
+        await rig.block(session)
+    await rig.start("w4")
+    await rig.until(lambda: any(state.keepers and state.owner for state in rig.states))
+    await rig.crash("w3")
+    for session in orphans:
+        rig.gates[session].set()
+    await rig.idle()
+
+    # Cordons hold and reject, and a held turn expires.
+    await rig.command("cordon", partition=0, stage="traffic:batch")
+    await rig.command("cordon", session=session_on(1, "shut"), reject=True)
+    await rig.acknowledged()
+    await rig.send(session_on(0, "batch"), traffic="batch")
+    await rig.send(session_on(0, "batch"), ttl_ms=0)
+    await rig.send(session_on(1, "shut"))
+    await rig.idle()
+    await rig.command("uncordon", partition=0)
+    await rig.command("uncordon", session=session_on(1, "shut"))
+
+    # The pool is drained in stages, and the deadline aborts a turn.
+    await rig.block(session_on(1, "aborted"))
+    drain = await rig.command("drain", all=True, deadline="300ms")
+    await rig.load(10)
+    await rig.drained(drain)
+    await rig.load(10)
+    await rig.command("uncordon", drain=drain)
+    await rig.acknowledged()
+    await rig.idle()
+    await rig.stop("w4")

@@ -1,0 +1,101 @@
+"""The second reading of the rules agrees with the first. A change to either must change both."""
+
+import json
+import random
+from dataclasses import asdict
+
+import pytest
+
+from drainline.ports import Record
+from drainline.protocol.control import fold
+from drainline.protocol.control.state import ControlState
+from drainline.protocol.homes import home
+from drainline.verify.control import ControlLog
+from drainline.verify.records import home_of
+from drainline.verify.replay import Replay
+from drainline.wire import avro, control
+
+SCOPES = [
+    *({"worker": name} for name in ("a", "b", "c", "nobody")),
+    *({"session": name} for name in ("s", "é", " ")),
+    *({"partition": 0}, {"partition": 7}, {"partitions": [2, 0]}, {"partitions": []}),
+    *({"partition": 1, "partitions": [0]}, {"all": True}, {"all": False}),
+    {"all": True, "worker": "a"},
+]
+STAGES = ["new-turns", "NEW_sessions ", "new-sessions", "traffic:Batch", "traffic:", "", "soon"]
+PLANS = [
+    *STAGES,
+    *("new-sessions=1s,new-turns", ["traffic:a=1h 30m", "new-sessions=.5"], "new-turns=x"),
+    *("new-turns,new-sessions", "new-sessions,traffic:a", "traffic:a,traffic:a", []),
+]
+
+
+def random_command(chance, drains):
+    pick = chance.choice
+
+    def some(**options):
+        return {name: pick(values) for name, values in options.items() if chance.random() < 0.35}
+
+    process, drain = pick("abc") + pick("12"), pick([*drains, "d0"])
+    writer = {"process": process, "writer": process + pick("12")}
+    rule = pick(SCOPES) | some(reject=[True, False], ignore_budget=[True, False])
+    timing = some(
+        stages=PLANS,
+        deadline=[0, 0.01, "20ms", "5m", -1, "never", True, 1e99],
+        on_deadline=["handoff", "Abort", "wait", "x", ""],
+    )
+    action, fields = pick(
+        [
+            ("init", {"pool_id": pick("i-"), "partition_count": pick([3, 3, 0]), "format": "json"}),
+            ("config", {"min_workers": pick([-1, 0, 1, 2])}),
+            ("hello", writer | {"worker": process[0], "version": pick("vvv!")}),
+            ("goodbye", writer),
+            ("fence", {"worker": pick("axyz")}),
+            ("Accept_Loss", {"partition": pick([0, 1, 9]), "through": pick([0, 1, 2])}),
+            ("cordon", rule | some(stage=STAGES)),
+            *[("drain", rule | timing)] * 3,
+            (
+                "uncordon",
+                pick([pick(SCOPES), {"drain": drain.upper()}, {"drain": drain, "all": True}]),
+            ),
+            ("widen", {"drain": drain, "stage": pick(STAGES)}),
+            ("deadline", {"drain": drain}),
+            ("drained", {"drain": drain, "evidence": [1, 1, 1]}),
+        ]
+    )
+    odd = [{"through": 1}, {"what": None}, {"by": 1}, {"by": None}, {"reason": "\ud800"}]
+    odd += [{"action": "sing"}, {"action": None}, {"reason": "r" * 4001}]
+    return {"action": action, **fields, **(pick(odd) if chance.random() < 0.1 else {})}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_both_readings_of_the_control_topic_give_the_same_policies(seed):
+    chance, versions = random.Random(seed), 0
+    for _ in range(12):
+        ours, theirs = ControlLog(), ControlState()
+        for offset in range(150):
+            command = random_command(chance, list(theirs.restrictions))
+            if chance.random() < 0.1:
+                command["if_control_version"] = theirs.version - chance.randrange(2)
+            value = json.dumps(command).encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"]))
+            fold.apply(theirs, offset, offset, control.decode(value))
+            ours.read(Record(offset, None, value, offset))
+            assert ours.policies[-1] == asdict(theirs.policy()), command
+            for drain in ours.drains.keys() & theirs.restrictions.keys():
+                assert ours.drains[drain].closed == theirs.restrictions[drain].closed_version
+        versions += ours.version
+    assert versions > 100
+
+
+def test_both_hashes_agree_with_each_other_and_with_a_kafka_client():
+    from aiokafka.partitioner import murmur2
+
+    for key in ("séssion-𝄞-0123456789"[:length] for length in range(1, 21)):
+        assert home_of(key, 1021) == home(key, 1021) == (murmur2(key.encode()) & 0x7FFFFFFF) % 1021
+
+
+def test_every_kind_of_journal_entry_has_a_rule():
+    [entries] = (
+        f["type"]["items"] for f in avro.load("journal")["fields"] if f["name"] == "entries"
+    )
+    assert [e["name"] for e in entries if not hasattr(Replay, f"_on_{e['name'].lower()}")] == []
