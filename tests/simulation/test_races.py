@@ -32,6 +32,31 @@ async def initialised(world):
         yield control
 
 
+@pytest.mark.parametrize("action", ["drain", "fence"])
+def test_a_workers_name_covers_a_zombie_that_was_given_up_for_dead(world, action):
+    async def script():
+        async with initialised(world) as control:
+            zombie = world.start("w0")
+            await asyncio.sleep(1)
+            zombie.host.frozen = True
+            world.start("w0")
+            world.group.drop(zombie.log.member)
+            await asyncio.sleep(5)
+            assert control.state.processes[zombie.id].gone
+            world.fenced_names.add("w0")
+            budget = {"ignore_budget": True} if action == "drain" else {}
+            (await control.send(Command(action, worker="w0", **budget))).raise_if_refused()
+            await asyncio.sleep(1)
+            zombie.host.thaw()
+            Clients(world).send_slow()
+            await asyncio.sleep(60)
+            assert not control.state.serving()
+
+    world.loop.run(script(), 100_000)
+    assert not world.history.runs
+    assert not world.history.breaches
+
+
 def test_a_worker_stops_although_its_writer_ends_in_the_same_instant(world, monkeypatch):
     async def hang_then_fail(self, records):
         monkeypatch.undo()

@@ -41,10 +41,11 @@ def check_partition(state: ControlState, partition: int) -> int:
 
 
 def processes_of(state: ControlState, worker: str) -> list[Process]:
-    """The present processes of this name or, if all have left, the last to leave."""
+    """This name's processes that are present or may return. If all have left, the last too."""
     named = [process for process in state.processes.values() if process.worker == worker]
     if not named:
         present = sorted({process.worker for process in state.present()})
         known = f"The workers are {', '.join(present)}." if present else "No worker is running."
         raise InvalidInput(f"There is no worker {worker!r:.140}. {known}")
-    return [process for process in named if not process.gone] or named[-1:]
+    last = named[-1] if all(process.gone for process in named) else None
+    return [p for p in named if not p.gone or p.may_return or p is last]

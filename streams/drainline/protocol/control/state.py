@@ -31,6 +31,8 @@ class Process:
     gone: bool = False
     fenced: bool = False
     """An operator fenced it. It must not write again, under any writer."""
+    may_return: bool = False
+    """Whoever fenced its writer said its last goodbye, so it may only be frozen."""
 
 
 @dataclass
