@@ -62,6 +62,7 @@ class ControlLog:
         """By process, in the order of each one's first hello or last goodbye."""
         self._writers: dict[str, str] = {}
         self._gone: set[str] = set()
+        self._may_return: dict[str, bool] = {}
         self._stopped: set[str] = set()
         self._accepted: dict[int, int] = {}
 
@@ -124,6 +125,7 @@ class ControlLog:
         process = command["process"]
         need(self._writers.get(process) == command["writer"] and process not in self._gone)
         self._gone.add(process)
+        self._may_return[process] = command.get("reason") is not None
         self._workers[process] = self._workers.pop(process)
         return bool(self._cordons() != self.policies[-1]["cordons"])
 
@@ -217,7 +219,8 @@ class ControlLog:
     def _processes(self, worker: str) -> list[str]:
         ever = [process for process, name in self._workers.items() if name == worker]
         need(ever)
-        return [process for process in ever if process not in self._gone] or [ever[-1]]
+        here = [process for process in ever if process not in self._gone] or [ever[-1]]
+        return [process for process in ever if process in here or self._may_return[process]]
 
     def _scope(self, command: Plain) -> Plain:
         kinds = _scopes_named(command)
