@@ -158,6 +158,13 @@ class Faults:
         cluster.stalled_until = max(cluster.stalled_until, self._from_now())
         self._happened("stall", f"until {cluster.stalled_until:.3f}")
 
+    async def stall_on_keepers(self):
+        self._clients.send_slow()
+        await asyncio.sleep(0.2)
+        await self._dice.choice([self.join, self._operators.drain_worker])()
+        await asyncio.sleep(2)
+        await self.stall()
+
     async def delete_input(self):
         world = self._world
         self._clients.send(2)

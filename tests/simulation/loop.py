@@ -122,12 +122,12 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def close(self):
         """Unwind every task, those of dead processes too."""
-        for host in self._hosts:
-            host.dead = False
-            host.after(0, None)
-            host.thaw()
         self._timers.clear()
         while pending := [task for task in self._tasks if not task.done()]:
+            for host in self._hosts:  # Each time, because one may die again as it unwinds.
+                host.dead = False
+                host.after(0, None)
+                host.thaw()
             for task in pending:
                 task.cancel()
             self._run_until(self.create_task(asyncio.sleep(0)), 1_000_000)

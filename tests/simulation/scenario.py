@@ -56,6 +56,8 @@ def choose(seed):
         lease=dice.choice([2.0, 4.0]) if storm else 4.0,
         delay=dice.choice([0.001, 0.01, 0.04] if storm else [0.001, 0.01]),
         skew_ms=dice.choice([0, 0, 5000]) if storm else 0,
+        # Two seconds are too few for a stubborn handler, so they can end in a fence.
+        graces_ms=(2_000, 6_000, 25_000) if storm else (6_000, 25_000),
     )
 
 
@@ -102,7 +104,7 @@ async def _direct(world, faults, operators):
         events, rest, mean = [faults.join, *3 * [faults.replace_writer]], 2.5, 0.5
     else:
         operators.spared = {"w0"}
-        events, rest, mean = [faults.join, operators.drain_worker, faults.stall], 2.5, 0.5
+        events, rest, mean = [faults.stall_on_keepers, faults.stall], 2.5, 0.5
     while world.loop.time() < settings.duration:
         # Resting keeps events apart, so that what follows one is its doing alone.
         stall = max(world.cluster.stalled_until - world.loop.time(), 0) if rest else 0

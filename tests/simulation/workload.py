@@ -99,6 +99,15 @@ class Clients:
         for _ in range(count):
             self._world.cluster.produce(self._record())
 
+    def send_slow(self):
+        """Keep every session but the quick ones busy for a few leases."""
+        settings = self._world.settings
+        for session in SESSIONS:
+            script = {"number": next(self._numbers), "takes": 3 * settings.lease}
+            value = json.dumps({"input": script, "turn_id": None}).encode()
+            partition = home(session, settings.partitions)
+            self._world.cluster.produce(Outgoing(NAMES.turns, partition, session.encode(), value))
+
     async def _transact(self):
         cluster, dice = self._world.cluster, self._dice
         producer = f"client-{next(self._numbers)}"

@@ -28,6 +28,7 @@ class Settings:
     delay: float
     """The mean of one trip over the network."""
     skew_ms: int
+    graces_ms: tuple[int, ...]
     duration: float = 20.0
     """How long turns are sent and faults strike."""
 
@@ -109,7 +110,7 @@ class Process:
                     self.disk,
                     Clock(world.loop, dice.randint(-settings.skew_ms, settings.skew_ms)),
                     lease_ms=int(settings.lease * 1000),
-                    grace_ms=dice.choice([2_000, 6_000, 25_000]),
+                    grace_ms=dice.choice(settings.graces_ms),
                     stop=self.stop,
                 )
         except Exception as error:
