@@ -6,7 +6,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from drainline.ports import WriterEnded
+from drainline.protocol import fold
 from drainline.protocol.control.commands import Command
+from drainline.protocol.entries import Finish
+from drainline.protocol.state import QUEUED, OpenTurn, PartitionState
 from drainline.reading.control import open_control
 from drainline.testing.memory import MemoryLog
 from tests.simulation.history import History
@@ -78,3 +81,17 @@ def test_a_worker_stops_although_its_writer_ends_in_the_same_instant(world, monk
     world.loop.run(script(), 100_000)
     assert not world.alive()
     assert not world.history.breaches
+
+
+def test_two_holders_deadlines_fold_alike_in_either_order():
+    def folded(*order):
+        state = PartitionState(0, keepers={"a": "a", "b": "b"})
+        for offset, session in enumerate("ab"):
+            state.add(OpenTurn(offset, session, "t", 0, QUEUED))
+        for offset in order:
+            entry = Finish(offset, "aborted", 0, 0, drain=f"d{9 + offset}")
+            assert fold.apply(state, "ab"[offset], entry)
+        return state
+
+    assert folded(0, 1) == folded(1, 0)
+    assert [tally.drain for tally in folded(1, 0).tallies] == ["d9", "d10"]

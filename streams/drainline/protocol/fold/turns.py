@@ -47,8 +47,11 @@ def _tally(state: PartitionState, drain: str) -> Tally:
     for counts in state.tallies:
         if counts.drain == drain:
             return counts
-    state.tallies = [*state.tallies, Tally(drain)][-_TALLIES_REMEMBERED:]
-    return state.tallies[-1]
+    # By the drain's age, not by arrival: a writer applies its own entries ahead of others'.
+    new = Tally(drain)
+    oldest_first = sorted([*state.tallies, new], key=lambda t: (len(t.drain), t.drain))
+    state.tallies = oldest_first[-_TALLIES_REMEMBERED:]
+    return new
 
 
 def _held_by(state: PartitionState, writer: str, offset: int) -> OpenTurn | None:
