@@ -4,7 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from drainline.authoring.effect import Effect as Effect
+    from drainline.authoring.effect import Happened as Happened
+    from drainline.authoring.effect import NotHappened as NotHappened
     from drainline.authoring.pool import Pool as Pool
+    from drainline.authoring.steps import Retry as Retry
+    from drainline.authoring.steps import Steps as Steps
     from drainline.authoring.turn import Session as Session
     from drainline.authoring.turn import Turn as Turn
     from drainline.client import Client as Client
@@ -14,7 +19,11 @@ if TYPE_CHECKING:
     from drainline.errors import DrainlineError as DrainlineError
     from drainline.errors import InvalidInput as InvalidInput
     from drainline.errors import OverBudget as OverBudget
+    from drainline.errors import ReplayMismatch as ReplayMismatch
+    from drainline.errors import ResultTimeout as ResultTimeout
     from drainline.errors import StaleControlVersion as StaleControlVersion
+    from drainline.errors import StaleToken as StaleToken
+    from drainline.errors import StepFailed as StepFailed
     from drainline.errors import TurnFailed as TurnFailed
     from drainline.errors import UnknownPool as UnknownPool
     from drainline.ops.audit import AuditEvent as AuditEvent
@@ -35,16 +44,25 @@ _HOMES = {
     "Completion": "protocol.events",
     "DrainReport": "ops.progress",
     "DrainlineError": "errors",
+    "Effect": "authoring.effect",
     "Explanation": "ops.why",
+    "Happened": "authoring.effect",
     "InvalidInput": "errors",
+    "NotHappened": "authoring.effect",
     "Operator": "ops.operator",
     "OverBudget": "errors",
     "Pool": "authoring.pool",
     "Receipt": "ops.commanding",
+    "ReplayMismatch": "errors",
+    "ResultTimeout": "errors",
+    "Retry": "authoring.steps",
     "Session": "authoring.turn",
     "SessionView": "reading.sessions",
     "StaleControlVersion": "errors",
+    "StaleToken": "errors",
     "Status": "ops.status",
+    "StepFailed": "errors",
+    "Steps": "authoring.steps",
     "SyncClient": "client",
     "Turn": "authoring.turn",
     "TurnFailed": "errors",

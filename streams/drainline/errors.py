@@ -124,3 +124,22 @@ class MissingExtra(DrainlineError, ImportError):
 
     def __init__(self, part: str, extra: str) -> None:
         super().__init__(f"{part} needs its driver. Run: pip install 'drainline[{extra}]'")
+
+
+class StepFailed(DrainlineError):
+    """A step raised or ran out of time, or an effect definitely failed. A replay raises it too."""
+
+    def __init__(self, step: str, error: str) -> None:
+        self.step, self.error = step, error
+        super().__init__(f"{step} failed: {error}")
+
+
+class ReplayMismatch(DrainlineError):
+    """A replay did not repeat what the turn had recorded."""
+
+    def __init__(self, step: str, difference: str) -> None:
+        self.step = step
+        super().__init__(
+            f"The replay reached {step} {difference}. Compute what changes from run to run, such "
+            "as times and random ids, inside a step, and give concurrent branches their own scopes."
+        )

@@ -49,6 +49,8 @@ class TopicInfo(NamedTuple):
     partitions: int
     max_record: int | None
     """The topic's `max.message.bytes`, if this principal may see it."""
+    writable: bool = True
+    """False if the cluster says that this principal may not write it."""
 
 
 class OutOfRange(ClusterError):
@@ -66,8 +68,10 @@ class OutOfRange(ClusterError):
 class WriterEnded(ClusterError):
     """A commit failed or may have been retried. Only the journal says whether it took effect."""
 
-    def __init__(self, reason: str, *, fenced: bool = False) -> None:
+    def __init__(self, reason: str, *, fenced: bool = False, refused: Sequence[int] = ()) -> None:
         super().__init__(reason)
+        self.refused = refused
+        """The indexes of records that the broker may have refused for what they are."""
         self.fenced = fenced
         """The broker refused the writer's epoch."""
 

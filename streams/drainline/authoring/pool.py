@@ -1,5 +1,6 @@
 """A pool: a name, a handler and their options."""
 
+import copy
 import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -7,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from typing import Any, TypeVar, overload
 
 from drainline.authoring.turn import Session, Turn
+from drainline.authoring.values import Typed
 from drainline.errors import InvalidInput
 from drainline.protocol.durations import Duration, to_ms
 from drainline.protocol.limits import check_pool_name
@@ -27,7 +29,7 @@ class Pool:
         lifespan: An async context manager, or a function that returns one, entered once per
             process. Its value is `turn.deps`.
         concurrency: How many turns one worker runs at once.
-        turn_timeout: How long one attempt may run before the turn fails.
+        turn_timeout: How long a turn may run before it fails. Parked time does not count.
         dedup_window: How long after its outcome a repeated `turn_id` is still a duplicate.
     """
 
@@ -73,13 +75,13 @@ class Pool:
             return lambda function: self.handler(function, input=input)
         if self._handler is not None:
             raise InvalidInput(f"Pool {self.name!r} already has a handler. Branch inside that one.")
-        if not _is_async(function):
+        if not is_async(function):
             raise InvalidInput(
                 "A handler must be an `async def` that returns its output. Run blocking code "
                 "inside it with `await asyncio.to_thread(...)`."
             )
         if input is not None:
-            self._parse = _validator(input)
+            self._parse = Typed(input).parse
         self._handler = function
         return function
 
@@ -108,6 +110,12 @@ class Pool:
             raise InvalidInput(f"Pool {self.name!r} has no handler. Mark one with @pool.handler.")
         return self._handler
 
+    def around_handler(self, wrap: Callable[[Handler], Handler]) -> "Pool":
+        """A copy of this pool whose handler is wrapped."""
+        pool = copy.copy(self)
+        pool._handler = wrap(self.require_handler())
+        return pool
+
     def parse_input(self, text: str) -> Any:
         return self._parse(text)
 
@@ -130,7 +138,7 @@ class Pool:
 _NOT_A_LIFESPAN = "lifespan must be an async context manager. Use an `async def` that yields once."
 
 
-def _is_async(function: object) -> bool:
+def is_async(function: object) -> bool:
     return callable(function) and any(
         map(inspect.iscoroutinefunction, (function, type(function).__call__))
     )
@@ -143,28 +151,3 @@ def _needs_argument(function: Callable[..., Any]) -> bool:
     except TypeError:
         return True
     return False
-
-
-def _validator(model: Any) -> Callable[[str], Any]:
-    import pydantic  # Slow to import, and most commands never need it.
-
-    try:
-        adapter = pydantic.TypeAdapter(model)
-    except pydantic.PydanticUserError as error:
-        raise InvalidInput(
-            f"input={model!r} cannot be validated. Give a Pydantic model, a dataclass or a type."
-        ) from error
-
-    def parse(text: str) -> Any:
-        try:
-            return adapter.validate_json(text)
-        except pydantic.ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}"
-                for fault in error.errors()[:10]
-            )
-            raise InvalidInput(
-                f"The input is not a valid {error.title} ({faults}). Correct it and send it again."
-            ) from None
-
-    return parse

@@ -1,17 +1,19 @@
 """What a handler and a session hook are given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from drainline.authoring.history import History
 from drainline.authoring.memory import Memory
 from drainline.authoring.state import State
+from drainline.authoring.steps import Runner, Steps
+from drainline.protocol.durations import Duration
 from drainline.protocol.events import Completion
 
 
 @dataclass(eq=False)
-class Turn:
+class Turn(Steps):
     """One attempt at one turn of a session."""
 
     session: str
@@ -20,7 +22,7 @@ class Turn:
     """The JSON value that was sent, or an instance of the handler's `input` type."""
     metadata: dict[str, Any]
     attempt: int
-    """1 at first, and one more each time that the turn is adopted after a recorded start."""
+    """1 at first, and one more each time that the turn is adopted or woken."""
     version: str
     """The worker's version."""
     deps: Any = field(repr=False)
@@ -28,6 +30,8 @@ class Turn:
     local: Any = field(repr=False)
     """What the session hook yielded."""
     _memory: Memory = field(repr=False)
+    _runner: Callable[[], Runner] = field(repr=False)
+    _prefix: str = field(default="", repr=False)
 
     @property
     def state(self) -> State:
@@ -53,6 +57,36 @@ class Turn:
     def previous(self) -> Completion | None:
         """The completion of this session's last turn that was started, whatever its outcome."""
         return self._memory.previous
+
+    def send(
+        self,
+        session: str,
+        input: Any,
+        *,
+        turn_id: str | None = None,
+        ttl: Duration | None = None,
+        traffic: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        if_busy: str = "queue",
+    ) -> str:
+        """Send a turn within this pool, if and when this turn completes. Returns its id."""
+        options = {"ttl": ttl, "traffic": traffic, "metadata": metadata, "if_busy": if_busy}
+        return self._runner().send(session, {"input": input, "turn_id": turn_id, **options})
+
+    def publish(self, topic: str, value: Any, *, key: str | bytes | None = None) -> None:
+        """Write a record to any topic, if and when this turn completes.
+
+        Bytes go as they are, and anything else as JSON.
+        """
+        self._runner().publish(topic, value, key)
+
+    def stream(self, chunk: Any) -> None:
+        """Send partial output to whoever reads the turn's stream. Works inside a step too."""
+        self._runner().stream(chunk)
+
+    def annotate(self, **values: Any) -> None:
+        """Attach facts, such as a model's usage, to the turn's events, whatever its outcome."""
+        self._runner().annotate(values)
 
 
 @dataclass(eq=False)

@@ -14,7 +14,13 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import (
+    AclOperation,
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from drainline.kafka import settings
@@ -63,6 +69,19 @@ class Admin:
             name: Layout(len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
             for name, topic in answers.items()
         }
+
+    async def may_write(self, topic: str) -> bool:
+        """True unless the cluster says otherwise."""
+        answers = await self._ask(
+            f"describe {topic}",
+            lambda c: c.describe_topics(
+                TopicCollection([topic]),
+                include_authorized_operations=True,
+                request_timeout=_ATTEMPT,
+            ),
+        )
+        rights = answers[topic].authorized_operations
+        return not rights or AclOperation.WRITE in rights or AclOperation.ALL in rights
 
     async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
         """A topic whose configuration this principal may not see is left out."""

@@ -43,7 +43,8 @@ class KafkaLog:
         if layout is None:
             return None
         limit = (await self.admin().configs([name])).get(name, {}).get("max.message.bytes")
-        return TopicInfo(layout.partitions, int(limit) if limit else None)
+        writable = await self.admin().may_write(name)
+        return TopicInfo(layout.partitions, int(limit) if limit else None, writable)
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         return await self.admin().extents(topic, partitions)

@@ -12,13 +12,24 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from drainline.kafka import settings
 from drainline.kafka.connection import Connection
-from drainline.kafka.link import Link, cause, describe
+from drainline.kafka.link import MISSING, Link, cause, describe
 from drainline.kafka.producing import open_producer, outcome_of, produce
 from drainline.kafka.threads import ClientThread
 from drainline.ports import Outgoing, WriterEnded
 
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+_REFUSALS = {
+    *MISSING,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_EXCEPTION,
+}
+"""Errors that a record would meet again under any writer."""
 
 
 class EndTxnWatch(Link):
@@ -53,6 +64,8 @@ class KafkaWriter:
         self._link = EndTxnWatch(connection.bootstrap)
         self._ended: WriterEnded | None = None
         self._errors: list[KafkaError] = []
+        self._refused: list[int] = []
+        self._in_flight = 0
         self.thread = ClientThread("writer", self._run)
 
     async def initialise(self, topics: Sequence[str]) -> None:
@@ -118,7 +131,7 @@ class KafkaWriter:
 
     def _write(self, records: Sequence[Outgoing]) -> list[int]:
         """Begin a transaction, and return once the brokers hold every record."""
-        offsets = [-1] * len(records)
+        offsets, self._in_flight = [-1] * len(records), len(records)
         deadline = time.monotonic() + settings.TRANSACTION_TIMEOUT
 
         def report(index: int, error: KafkaError | None, message: Message) -> None:
@@ -127,6 +140,8 @@ class KafkaWriter:
                 offsets[index] = outcome
             else:
                 self._errors.append(outcome)
+                if outcome.code() in _REFUSALS:
+                    self._refused.append(index)
 
         def check() -> None:
             if self._errors:
@@ -145,6 +160,10 @@ class KafkaWriter:
                 except BufferError:
                     self._producer.poll(0.1)
                     check()
+                except KafkaException as error:
+                    if cause(error).code() in _REFUSALS:
+                        self._refused.append(index)
+                    raise
         # The count that flush returns includes log lines, so the reports decide.
         while -1 in offsets:
             self._producer.flush(0.1)
@@ -163,8 +182,12 @@ class KafkaWriter:
             except KafkaException as underlying:
                 errors.insert(0, cause(underlying))
             error = min(errors, key=lambda e: (e.code() not in _FENCED, e.code() in _PURGED))
+            # A missing right fails the transaction as a whole, and names no record.
+            unnamed = range(self._in_flight if error.code() in _REFUSALS else 0)
             self._ended = WriterEnded(
-                f"Writer {self._id} has ended: {describe(error)}.", fenced=error.code() in _FENCED
+                f"Writer {self._id} has ended: {describe(error)}.",
+                fenced=error.code() in _FENCED,
+                refused=self._refused or unnamed,
             )
         return self._ended
 

@@ -71,6 +71,8 @@ class Admit:
     traffic: str | None = None
     expires_at: int | None = None
     origin: str | None = None
+    retry_of: int | None = None
+    root: int | None = None
 
 
 @dataclass
@@ -82,6 +84,22 @@ class Unhold:
 class Dismiss:
     offset: int
     outcome: str
+    reason: str | None = None
+
+
+@dataclass
+class Signal:
+    offset: int
+    source: int
+    name: str
+    value: str
+    wait_id: str | None
+    at: int
+
+
+@dataclass
+class Cancel:
+    offset: int
 
 
 @dataclass
@@ -89,6 +107,82 @@ class Start:
     offset: int
     attempt: int
     at: int
+
+
+@dataclass
+class Step:
+    offset: int
+    id: str
+    result: str = "null"
+    error: str | None = None
+    annotations: str = "{}"
+
+
+@dataclass
+class Intent:
+    offset: int
+    id: str
+    name: str
+    key: str
+    arguments: str
+    at: int
+
+
+@dataclass
+class Doubt:
+    offset: int
+    id: str
+    error: str
+
+
+@dataclass
+class Result:
+    offset: int
+    id: str
+    happened: bool
+    result: str = "null"
+    error: str | None = None
+    annotations: str = "{}"
+    settled_by: str | None = None
+
+
+@dataclass
+class Wait:
+    offset: int
+    id: str
+    name: str | None
+    request: str
+    until: int | None
+
+
+@dataclass
+class Answer:
+    offset: int
+    id: str
+    source: int | None = None
+    value: str | None = None
+
+
+Mark = Step | Intent | Doubt | Result | Wait | Answer
+"""What a turn records on its way, for replay."""
+
+
+@dataclass
+class Park:
+    offset: int
+    at: int
+    waits: list[str]
+    until: int | None
+    signals_seen: int
+    annotations: str = "{}"
+
+
+@dataclass
+class Unresolved:
+    offset: int
+    effects: list[str]
+    annotations: str = "{}"
+    drain: str | None = None
 
 
 @dataclass
@@ -139,7 +233,12 @@ Entry = (
     | Admit
     | Unhold
     | Dismiss
+    | Signal
+    | Cancel
     | Start
+    | Mark
+    | Park
+    | Unresolved
     | Interrupt
     | Finish
 )

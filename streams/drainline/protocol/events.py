@@ -11,8 +11,23 @@ REJECTED = "rejected"
 DUPLICATE = "duplicate"
 EXPIRED = "expired"
 ABORTED = "aborted"
-OUTCOMES = (COMPLETED, FAILED, REJECTED, DUPLICATE, EXPIRED, ABORTED)
+CANCELLED = "cancelled"
+WAITING = "waiting"
+NEEDS_RECONCILIATION = "needs_reconciliation"
+OUTCOMES = (
+    *(COMPLETED, FAILED, CANCELLED, REJECTED, DUPLICATE, EXPIRED, ABORTED),
+    *(WAITING, NEEDS_RECONCILIATION),
+)
+RETRIABLE = (FAILED, CANCELLED, EXPIRED, ABORTED)
 
+QUEUE, REJECT, INTERRUPT = "queue", "reject", "interrupt"
+"""What a turn does if its session is busy."""
+
+TURN, SIGNAL, CANCEL, RETRY = "turn", "signal", "cancel", "retry"
+"""The kinds of record on the turns topic."""
+
+DELIVERED = "delivered"
+"""How the journal accounts for a signal or a cancel that reached its turn."""
 FORWARDED = "forwarded"
 """How the journal accounts for a stray record. Its copy on the home partition gets the outcome."""
 
@@ -26,6 +41,18 @@ class Submission:
     metadata: str = "{}"
     ttl_ms: int | None = None
     traffic: str | None = None
+    if_busy: str = QUEUE
+
+
+@dataclass
+class Request:
+    """A signal, a cancel or a retry for an earlier turn, checked. `value` is JSON text."""
+
+    kind: str
+    turn_id: str
+    name: str | None = None
+    value: str = "null"
+    wait_id: str | None = None
 
 
 @dataclass
@@ -52,6 +79,11 @@ class Completion:
     origin: str | None = None
     metadata: Any = field(default_factory=dict)
     annotations: Any = field(default_factory=dict)
+    kind: str = TURN
+    retry_of: int | None = None
+    wait_id: str | None = None
+    wait_name: str | None = None
+    request: Any = None
 
     def raise_for_outcome(self) -> "Completion":
         """Raise `TurnFailed` unless the turn completed."""

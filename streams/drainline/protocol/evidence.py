@@ -7,12 +7,14 @@ from drainline.protocol.control.restrictions import Restriction
 from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import WORKER
 
+UNRESOLVED = "unresolved"
+
 
 @dataclass
 class Blocker:
     partition: int
     kind: str
-    """One of no-frontier, unacknowledged, stage, lost, owns, keeps and open."""
+    """One of no-frontier, unacknowledged, stage, lost, owns, keeps, open and unresolved."""
     detail: str
 
 
@@ -67,8 +69,10 @@ def _blockers(
     if frontier.position < input_start:
         span = f"{frontier.position} to {input_start - 1}"
         yield "lost", f"input {span} is deleted, and no owner has accounted for it yet"
+    if stuck := frontier.unresolved_by_cordon.get(drain.id, 0):
+        yield UNRESOLVED, f"{some(stuck, 'turn')} waiting for `drainline resolve`"
     if drain.scope.kind != WORKER:
-        if count := frontier.open_by_cordon.get(drain.id):
+        if (count := frontier.open_by_cordon.get(drain.id, 0) - stuck) > 0:
             yield "open", f"{some(count, 'admitted turn')} without a final outcome"
         return
     for holder in frontier.holders:

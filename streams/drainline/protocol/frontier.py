@@ -2,12 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 
-from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState, Tally
+from drainline.protocol.state import (
+    HELD,
+    PARKED,
+    QUEUED,
+    RUNNING,
+    UNRESOLVED,
+    OpenTurn,
+    PartitionState,
+    Tally,
+)
 
 TURNS_LISTED = 200
+_INTEREST = {UNRESOLVED: 0, RUNNING: 1, PARKED: 2, QUEUED: 3, HELD: 4}
 
 
 @dataclass
@@ -36,6 +46,8 @@ class TurnSummary:
     worker: str | None
     epoch: int | None
     version: str | None
+    blocked_on: list[str] = field(default_factory=list)
+    wake_at: int | None = None
 
 
 @dataclass
@@ -57,10 +69,13 @@ class Frontier:
     tallies: list[Tally]
     fenced: list[str]
     turns: list[TurnSummary]
+    unresolved: int = 0
+    unresolved_by_cordon: dict[str, int] = field(default_factory=dict)
 
 
 def summarise(state: PartitionState, now: int) -> Frontier:
     admitted = [turn for turn in state.turns.values() if turn.status != HELD]
+    unresolved = [turn for turn in admitted if turn.status == UNRESOLVED]
     lowest_open = next(iter(state.turns), state.position)
     listed = nsmallest(TURNS_LISTED, state.turns.values(), key=_interest)
     return Frontier(
@@ -86,6 +101,8 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         tallies=[replace(tally) for tally in state.tallies],
         fenced=list(state.fenced),
         turns=[describe(state, turn) for turn in listed],
+        unresolved=len(unresolved),
+        unresolved_by_cordon=_unresolved_by_cordon(state, admitted, unresolved),
     )
 
 
@@ -100,13 +117,31 @@ def describe(state: PartitionState, turn: OpenTurn) -> TurnSummary:
         turn.attempt,
         turn.admitted_at,
         turn.started_at,
-        *((party.worker, party.epoch, party.version) if party else (None, None, None)),
+        party.worker if party else None,
+        party.epoch if party else None,
+        party.version if party else None,
+        blocked_on=list(turn.blocked_on),
+        wake_at=turn.wake_at,
     )
 
 
 def _interest(turn: OpenTurn) -> tuple[int, int]:
     """What blocks a drain comes first."""
-    return {QUEUED: 1, HELD: 2}.get(turn.status, 0), turn.offset
+    return _INTEREST[turn.status], turn.offset
+
+
+def _unresolved_by_cordon(
+    state: PartitionState, admitted: list[OpenTurn], unresolved: list[OpenTurn]
+) -> dict[str, int]:
+    """The open turns that wait for an operator, or behind such a turn, for each cordon."""
+    # A worker's drain covers no session, but answers for the turns that its deadline cut short.
+    counts = Counter(turn.stopped_by for turn in unresolved if turn.stopped_by is not None)
+    sessions = {turn.session for turn in unresolved}
+    stuck = [turn for turn in admitted if turn.session in sessions]
+    for cordon in state.policy.cordons:
+        if count := sum(cordon.scope.covers_session(state.partition, t.session) for t in stuck):
+            counts[cordon.id] = count
+    return dict(counts)
 
 
 def _holders(state: PartitionState, admitted: list[OpenTurn]) -> list[Holder]:

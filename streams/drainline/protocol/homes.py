@@ -9,8 +9,12 @@ _MASK = 0xFFFFFFFF
 
 @lru_cache(maxsize=8192)
 def home(session: str, partitions: int) -> int:
+    return partition_for(session.encode(), partitions)
+
+
+def partition_for(key: bytes, partitions: int) -> int:
     """The partition that Kafka's Java producer picks for this key."""
-    return (_murmur2(session.encode()) & 0x7FFFFFFF) % partitions
+    return (_murmur2(key) & 0x7FFFFFFF) % partitions
 
 
 def _murmur2(data: bytes) -> int:

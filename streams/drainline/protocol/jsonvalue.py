@@ -20,6 +20,8 @@ def dumps(value: object, what: str = "The value") -> Raw:
     """Encode a JSON value. Pydantic models and dataclasses become objects."""
     if isinstance(value, Raw):
         return value
+    if value is None or (type(value) is dict and not value):
+        return Raw("null" if value is None else "{}")
     try:
         text = _ENCODER.encode(value)
         if not text.isascii() and _SURROGATE.search(text):
@@ -48,6 +50,11 @@ def loads(data: bytes | str, what: str = "The value") -> Any:
     except RecursionError:
         raise InvalidInput(f"{what} is not valid JSON: {_TOO_DEEP}.") from None
     return value
+
+
+def read(text: str) -> Any:
+    """Decode what `dumps` wrote."""
+    return None if text == "null" else {} if text == "{}" else json.loads(text)
 
 
 def _plain(value: Any) -> object:

@@ -12,6 +12,16 @@ MAX_OUTPUT = MIB
 MAX_CHANGE = 4 * MIB
 """What one turn changes in its state and history, together."""
 MAX_METADATA = 16 << 10
+MAX_RESULT = MIB
+"""The result of a step or an effect, a wait's request, a chunk, or a published value."""
+MAX_OUTBOX = 8 * MIB
+"""All that one turn sends and publishes."""
+MAX_MARKS = 50_000
+"""The steps, waits and records of effects in one turn."""
+MAX_EFFECTS = 1000
+MAX_SIGNALS = 1000
+MAX_STEP_ID = 512
+"""Bytes of a step's name with its scopes."""
 MAX_ERROR = 4000
 """Characters of an error message that a completion keeps."""
 MAX_ID = 256
@@ -50,7 +60,7 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def check_id(value: object, what: str) -> str:
+def check_id(value: object, what: str, limit: int = MAX_ID) -> str:
     """Check a session id or a turn id, which may be any short text."""
     if not isinstance(value, str):
         raise InvalidInput(f"The {what} must be text, not {type(value).__name__}.")
@@ -60,8 +70,8 @@ def check_id(value: object, what: str) -> str:
         size = len(value.encode())
     except UnicodeEncodeError:
         raise InvalidInput(f"The {what} is not valid Unicode. Remove its lone surrogate.") from None
-    if size > MAX_ID:
-        raise InvalidInput(f"The {what} has {size:,} bytes. Shorten it to {MAX_ID}.")
+    if size > limit:
+        raise InvalidInput(f"The {what} has {size:,} bytes. Shorten it to {limit}.")
     return value
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 WORKER, PARTITIONS, SESSION, POOL = "worker", "partitions", "session", "pool"
 
-TRAFFIC, NEW_SESSIONS, NEW_TURNS = "traffic:", "new-sessions", "new-turns"
+TRAFFIC, NEW_SESSIONS, NEW_TURNS, STEPS = "traffic:", "new-sessions", "new-turns", "steps"
 
 HANDOFF, ABORT, WAIT = "handoff", "abort", "wait"
 

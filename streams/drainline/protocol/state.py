@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from drainline.protocol.policy import Policy
 
 HELD, QUEUED, RUNNING = "held", "queued", "running"
+PARKED, UNRESOLVED = "waiting", "needs_reconciliation"
 
 
 @dataclass
@@ -32,11 +33,25 @@ class OpenTurn:
     origin: str | None = None
     attempt: int = 0
     started_at: int | None = None
+    retry_of: int | None = None
+    root: int | None = None
+    spent_ms: int = 0
+    pending: int = 0
+    cancelled: bool = False
+    blocked_on: list[str] = field(default_factory=list)
+    wake_at: int | None = None
+    signals_seen: int = 0
+    stopped_by: str | None = None
+
+    @property
+    def first_offset(self) -> int:
+        """Where the turn was first sent, however often it has been retried since."""
+        return self.offset if self.root is None else self.root
 
     @property
     def weight(self) -> int:
         """About how many bytes this turn adds to the ledger's value."""
-        return len(f"{self.session}{self.turn_id}{self.traffic}".encode()) + 48
+        return len(f"{self.session}{self.turn_id}{self.traffic}{self.blocked_on}".encode()) + 64
 
 
 @dataclass
@@ -87,6 +102,14 @@ class PartitionState:
         self.turns[turn.offset] = turn
         self.queues.setdefault(turn.session, {})[turn.offset] = turn
         self.weight += turn.weight
+
+    def block(self, turn: OpenTurn, status: str, ids: list[str]) -> None:
+        """Set a turn's status, and the waits or effects that it is blocked on."""
+        turn.status = status
+        if ids or turn.blocked_on:
+            self.weight -= turn.weight
+            turn.blocked_on = list(ids)
+            self.weight += turn.weight
 
     def remove(self, turn: OpenTurn) -> None:
         queue = self.queues[turn.session]

@@ -1,7 +1,7 @@
 """One session's committed state, folded from its partition's journal."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from drainline.ports import Log
@@ -11,10 +11,21 @@ from drainline.protocol.events import Completion
 from drainline.protocol.frontier import TurnSummary, describe
 from drainline.protocol.homes import home
 from drainline.protocol.state import PartitionState
+from drainline.protocol.trace import wait_id
 from drainline.reading.scan import open_reader, scan
 from drainline.wire.events import decode_completion
 from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
+
+
+@dataclass
+class OpenWait:
+    turn_id: str
+    wait_id: str
+    name: str
+    request: Any
+    until: int | None
+    """Epoch ms."""
 
 
 @dataclass
@@ -29,6 +40,10 @@ class SessionView:
     """Oldest first, held turns too."""
     previous: Completion | None
     """The completion of the last turn whose handler ran."""
+    waits: list[OpenWait] = field(default_factory=list)
+    """What the oldest open turn is waiting for."""
+    effects: list[dict[str, str]] = field(default_factory=list)
+    """The effects that the oldest open turn has begun, as a completion lists them."""
 
 
 class OneSession:
@@ -67,7 +82,7 @@ async def read_session(log: Log, names: Names, partitions: int, session: str) ->
     state = await fold_journal(log, names, home(session, partitions), contents)
     head = contents.head(session) or Head()
     places = range(head.first, head.first + head.length)
-    return SessionView(
+    view = SessionView(
         session,
         state.partition,
         {key: json.loads(contents.value(session, key) or b"") for key in contents.keys(session)},
@@ -75,3 +90,14 @@ async def read_session(log: Log, names: Names, partitions: int, session: str) ->
         [describe(state, turn) for turn in state.queues.get(session, {}).values()],
         decode_completion(head.previous) if head.previous else None,
     )
+    if turn := state.head(session):
+        trace = contents.trace(turn)
+        view.effects = trace.effects()
+        view.waits = [
+            OpenWait(
+                turn.turn_id, wait_id(turn.offset, w.id), w.name, json.loads(w.request), w.until
+            )
+            for w in trace.waits.values()
+            if w.name is not None
+        ]
+    return view

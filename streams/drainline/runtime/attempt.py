@@ -1,25 +1,29 @@
 """One run of the handler for one turn. It can outlive the writer that started it."""
 
 import asyncio
-import json
-import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from drainline.authoring.memory import Memory
 from drainline.authoring.turn import Turn
-from drainline.errors import InvalidInput
+from drainline.errors import DrainlineError
+from drainline.ports import WriterEnded
 from drainline.protocol import durations, jsonvalue, limits
-from drainline.protocol.decide.turns import Ending, Handoff
-from drainline.protocol.entries import Start
-from drainline.protocol.events import COMPLETED, FAILED
+from drainline.protocol.decide.turns import CANCELLATION, Ending, Verdict
+from drainline.protocol.events import CANCELLED, COMPLETED, FAILED
 from drainline.protocol.state import RUNNING, OpenTurn
 from drainline.runtime.context import Context
+from drainline.runtime.execution.activity import Activity
+from drainline.runtime.execution.recorder import Recorder
+from drainline.runtime.execution.runner import Runner
+from drainline.runtime.outcomes import Belongings
 from drainline.runtime.replica import Replica
-from drainline.runtime.tasks import logger
+from drainline.runtime.tasks import describe_error, logger
 
 UNWIND_MS = 1000
 """How long a stopped handler's clean-up delays its session. It can commit nothing either way."""
+
+EnterHook = Callable[["Attempt"], Awaitable[Any]]
 
 
 class Attempt:
@@ -29,46 +33,50 @@ class Attempt:
         replica: Replica,
         turn: OpenTurn,
         value: Any,
-        enter_hook: Callable[["Attempt"], Awaitable[Any]] | None,
+        enter_hook: EnterHook | None,
         on_end: Callable[["Attempt"], None],
     ) -> None:
         self.partition, self.offset, self.session = replica.partition, turn.offset, turn.session
-        self.number = turn.attempt + 1
-        self.result: Ending | Handoff | None = None
+        self.recorder = Recorder(context, replica, turn)
+        self.number = turn.attempt
+        self.result: Verdict | None = None
         """What to write once it has ended. Set early by `stop`, and None if it was abandoned."""
-        self.ended = False
-        self.abandoned = False
+        self.belongings = Belongings(on_refusal=self._refused)
+        self.ended = self.abandoned = False
         self._context, self._on_end = context, on_end
         self._stopped = False
-        self._token: int | None = None
-        self._started = asyncio.Event()
+        self._runner: Runner | None = None
         self._memory = Memory(replica.contents, turn.session)
         self._turn = Turn(
             turn.session,
             turn.turn_id,
             value,
-            json.loads(replica.contents.input(turn)[1]),
+            jsonvalue.read(replica.contents.input(turn)[1]),
             self.number,
             context.identity.version,
             context.deps,
             None,
             self._memory,
+            self.runner,
         )
-        replica.write(Start(turn.offset, self.number, context.clock.now()), self.start_is_durable)
-        self._timer = context.call_later(context.pool.turn_timeout_ms, self._time_out)
+        left = max(context.pool.turn_timeout_ms - turn.spent_ms, 0)
+        self._timer = context.call_later(left, self._time_out)
         self._task = asyncio.create_task(self._run(enter_hook), name=f"turn {turn.turn_id}")
         self._task.add_done_callback(lambda _: context.guarded(self._end))
+        self._loop = self._task.get_loop()
+        if self.recorder.replays:
+            self.runner()
+        self.look_at_requests()
 
-    async def token(self) -> int:
-        """Wait until the start is durable."""
-        await self._started.wait()
-        assert self._token is not None
-        return self._token
-
-    def start_is_durable(self, journal_offset: int) -> None:
-        if self._token is None:
-            self._token = journal_offset
-            self._started.set()
+    def runner(self) -> Runner:
+        """Made on first use, since a plain turn needs none of it."""
+        if self._runner is None:
+            activity = Activity(self.stop, self._task.cancel)
+            activity.over = self._stopped or self.ended
+            self._runner = Runner(
+                self._context, self.recorder, activity, self.partition, self._loop
+            )
+        return self._runner
 
     def is_running_in(self, replica: Replica) -> bool:
         """Whether the journal shows this very attempt as running under that writer."""
@@ -80,7 +88,13 @@ class Attempt:
             and replica.holds(self.session)
         )
 
-    def stop(self, result: Ending | Handoff) -> None:
+    def look_at_requests(self) -> None:
+        if self.recorder.turn.cancelled:
+            self.runner().cancel()
+        if self._runner is not None:
+            self._runner.activity.wake()
+
+    def stop(self, result: Verdict) -> None:
         """End with this result, whatever the handler goes on to do."""
         if not self._stopped and self.result is None:
             self.result = result
@@ -88,17 +102,21 @@ class Attempt:
 
     def abandon(self) -> None:
         """End with nothing to write: the turn is no longer this attempt's."""
-        self.result, self.abandoned = None, True
+        self.result, self.abandoned, self.recorder.closed = None, True, True
         self._cancel()
+        if self._runner is not None:
+            self._runner.streamer.abandon()
 
     def _cancel(self) -> None:
         if not self._stopped and not self.ended:
             self._timer.cancel()
             self._timer = self._context.call_later(UNWIND_MS, self._give_up)
             self._task.cancel()
+            if self._runner is not None:
+                self._runner.activity.close(cut_effects=True)
         self._stopped = True
 
-    async def _run(self, enter_hook: Callable[["Attempt"], Awaitable[Any]] | None) -> None:
+    async def _run(self, enter_hook: EnterHook | None) -> None:
         try:
             if enter_hook is not None:
                 self._turn.local = await enter_hook(self)
@@ -106,13 +124,38 @@ class Attempt:
         except (GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:  # A stray cancellation or sys.exit() fails only this turn.
-            if not self._stopped:
-                logger.warning("%s failed.", self._name(), exc_info=error)
-                self.result = Ending(FAILED, describe_error(error))
+            ending = None if self._stopped else self._fail(error)
         else:
-            if not self._stopped:
-                self.result = self._complete(output)
+            ending = None if self._stopped else self._complete(output)
+        if self._runner is not None:
+            try:
+                ending = await self._wind_up(self._runner, ending)
+            except Exception as error:
+                self._context.crash(error)
+        if not self._stopped:
+            self.result = ending
         self._context.guarded(self._end)  # Here and now, to catch the admitting transaction.
+
+    async def _wind_up(self, runner: Runner, ending: Ending | None) -> Ending | None:
+        """Let effects that are under way end, and check what the turn sends."""
+        runner.activity.close(cut_effects=False)
+        while True:
+            try:
+                await runner.activity.effects_ended()
+                if ending is not None:
+                    await runner.streamer.flush()
+                if ending is not None and ending.outcome == COMPLETED:
+                    self.belongings.records = await runner.outbox.place()
+                    if self.belongings.records:
+                        # So that this attempt is still there to blame, if the broker refuses one.
+                        await self.recorder.durable()
+                return ending
+            except DrainlineError as error:
+                return self._fail(error)
+            except asyncio.CancelledError:
+                # Unless stopped, this is a client's cancel that the handler returned too soon for.
+                if self._stopped or not runner.activity.cancel_heard:
+                    raise
 
     def _complete(self, output: object) -> Ending:
         try:
@@ -120,8 +163,19 @@ class Attempt:
             limits.check_size(len(text.encode()), limits.MAX_OUTPUT, "The output")
             return Ending(COMPLETED, None, text, self._memory.change())
         except Exception as error:  # A model's own serialiser can raise anything.
-            logger.warning("%s failed. %s", self._name(), describe_error(error))
-            return Ending(FAILED, describe_error(error))
+            return self._fail(error)
+
+    def _fail(self, error: BaseException) -> Ending:
+        heard = self._runner is not None and self._runner.activity.cancel_heard
+        if heard and isinstance(error, asyncio.CancelledError):
+            return Ending(CANCELLED, CANCELLATION)
+        logger.warning("%s failed.", self._name(), exc_info=error)
+        return Ending(FAILED, describe_error(error))
+
+    def _refused(self, error: WriterEnded) -> None:
+        self._context.topics.forget()
+        why = f"The broker refused a record that the turn sent or published. {error}"
+        self.result = Ending(FAILED, limits.clip(why))
 
     def _time_out(self) -> None:
         limit = durations.describe(self._context.pool.turn_timeout_ms)
@@ -134,18 +188,17 @@ class Attempt:
         self._end()
 
     def _end(self) -> None:
-        if not self.ended:
-            self.ended = True
-            self._timer.cancel()
-            self._on_end(self)
+        if self.ended:
+            return
+        self.ended = True
+        self._timer.cancel()
+        if self._runner is not None:
+            self._runner.activity.close(cut_effects=True)
+            self._runner.effects.withdraw_uncalled()
+            if self._runner.annotations:
+                self.belongings.annotations = jsonvalue.dumps(self._runner.annotations)
+        self.recorder.closed = True
+        self._on_end(self)
 
     def _name(self) -> str:
         return f"Turn {self._turn.id!r} of session {self.session!r}"
-
-
-def describe_error(error: BaseException) -> str:
-    if isinstance(error, InvalidInput):
-        return limits.clip(str(error))
-    if isinstance(error, BaseExceptionGroup):
-        return limits.clip("; ".join(map(describe_error, error.exceptions)))
-    return limits.clip("".join(traceback.format_exception_only(error)).strip())

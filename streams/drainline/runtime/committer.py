@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from drainline.ports import Outgoing, Writer
+from drainline.ports import Outgoing, Writer, WriterEnded
 from drainline.protocol.entries import Batch, Entry
 from drainline.runtime.context import Context
 from drainline.runtime.tasks import Pulse
@@ -19,6 +19,7 @@ _SETTLING_ROUNDS = 3
 
 OnCommit = Callable[[int], object]
 """Gets the journal offset of the record that holds the entry."""
+OnRefusal = Callable[[WriterEnded], object]
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Draft:
     """What one partition adds to the next transaction."""
 
     entries: list[tuple[Entry, OnCommit | None]] = field(default_factory=list)
-    records: list[Outgoing] = field(default_factory=list)
+    records: list[tuple[Outgoing, OnRefusal | None]] = field(default_factory=list)
 
 
 class Drafter(Protocol):
@@ -100,7 +101,14 @@ class Committer:
             drafter.seal(partial(self._pack, transaction, drafter.partition))
         self._sealed.fire()
         # 2. Commit the journal, the completions and forwarded turns together.
-        offsets = await self._writer.commit(transaction.records)
+        try:
+            offsets = await self._writer.commit(transaction.records)
+        except WriterEnded as error:
+            # Or the next writer would send the same record, and fail every turn again.
+            for index in error.refused:
+                if on_refusal := transaction.senders.get(index):
+                    on_refusal(error)
+            raise
         # 3. Only now may the disk learn of it, and then whoever waits.
         for drafter in drafters:
             drafter.committed()
@@ -114,7 +122,10 @@ class Committer:
             index = len(transaction.records)
             transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]
             transaction.records.append(self._record(partition, batches[-1]))
-        transaction.records += draft.records
+        for record, on_refusal in draft.records:
+            if on_refusal is not None:
+                transaction.senders[len(transaction.records)] = on_refusal
+            transaction.records.append(record)
         return batches
 
     def _batch(self, partition: int, entries: list[Entry]) -> Batch:
@@ -130,6 +141,7 @@ class Committer:
 class _Transaction:
     records: list[Outgoing] = field(default_factory=list)
     waiting: list[tuple[int, OnCommit]] = field(default_factory=list)
+    senders: dict[int, OnRefusal] = field(default_factory=dict)
 
 
 def _groups(

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from drainline.authoring.pool import Pool
 from drainline.ports import Clock, Log, Store, Timer
 from drainline.protocol.control.state import Settings
+from drainline.protocol.decide.turns import Handoff, moves_at_next_step
 from drainline.protocol.policy import Policy
 from drainline.reading.control import Control
+from drainline.runtime.topic_cache import TopicCache
 from drainline.wire.names import Names
 
 
@@ -33,6 +36,8 @@ class Context:
     deps: Any
     crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)
     """Fails when code outside the supervised tasks does. A bug must end the worker, not hide."""
+    leaving: bool = False
+    """Half of the grace is over, so running turns move at their next step."""
     _policy: Policy = field(default_factory=Policy)
 
     @property
@@ -45,6 +50,15 @@ class Context:
         if self._policy.version != self.control.state.version:
             self._policy = self.control.state.policy()
         return self._policy
+
+    @cached_property
+    def topics(self) -> TopicCache:
+        return TopicCache(self.log, self.clock)
+
+    def moving(self) -> Handoff | None:
+        """Whether running turns must move to another worker at their next step."""
+        drain = moves_at_next_step(self.policy, self.identity.worker, self.identity.process)
+        return drain or (Handoff(None) if self.leaving else None)
 
     def crash(self, error: Exception) -> None:
         if not self.crashed.done():

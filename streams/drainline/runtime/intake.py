@@ -6,9 +6,19 @@ from drainline.errors import InvalidInput
 from drainline.ports import Outgoing, OutOfRange, Reader, Record
 from drainline.protocol import limits
 from drainline.protocol.contents import Seen
-from drainline.protocol.decide import admission
-from drainline.protocol.entries import Admit, Dismiss, Intake, Lost
-from drainline.protocol.events import DUPLICATE, FORWARDED, REJECTED
+from drainline.protocol.decide import admission, requests
+from drainline.protocol.entries import Admit, Dismiss, Entry, Intake, Lost
+from drainline.protocol.events import (
+    DELIVERED,
+    DUPLICATE,
+    FORWARDED,
+    INTERRUPT,
+    REJECTED,
+    RETRY,
+    TURN,
+    Request,
+    Submission,
+)
 from drainline.protocol.homes import home
 from drainline.protocol.jsonvalue import Raw
 from drainline.runtime import outcomes
@@ -26,6 +36,7 @@ class InputReader:
     def __init__(self, context: Context, replica: Replica, scheduler: Scheduler) -> None:
         self._context, self._replica, self._scheduler = context, replica, scheduler
         self._limit = min(limits.MAX_RECORD, replica.committer.room)
+        self._slots = context.pool.concurrency + _STRIDE
 
     async def run(self, reader: Reader) -> None:
         state = self._replica.state
@@ -73,40 +84,106 @@ class InputReader:
             if self._forwarded(record, session):
                 return
             sent = turns.decode(record.value, self._limit)
+        except turns.UnreadableTurn as error:
+            self._reject(record, session, error.turn_id, error.kind, str(error))
         except InvalidInput as error:
-            turn_id = error.turn_id if isinstance(error, turns.UnreadableTurn) else None
-            self._dismiss(
-                record.offset, session, turn_id, REJECTED, error=str(error), origin=origin
-            )
-            return
-        self._admit(admission.Arrival(record.offset, session, sent, origin))
+            self._reject(record, session, None, TURN, str(error))
+        else:
+            if isinstance(sent, Submission):
+                self._admit(
+                    record, admission.Arrival(record.offset, session, sent, origin, self._slots)
+                )
+            elif sent.kind == RETRY:
+                again = Submission("", sent.turn_id)
+                self._retry(
+                    record, admission.Arrival(record.offset, session, again, origin, self._slots)
+                )
+            else:
+                self._deliver(record, session, sent)
 
-    def _admit(self, arrival: admission.Arrival) -> None:
-        replica, sent = self._replica, arrival.submission
-        verdict = admission.admit(
+    def _admit(self, record: Record, arrival: admission.Arrival) -> None:
+        context, replica = self._context, self._replica
+        session, sent = arrival.session, arrival.submission
+        verdict = admission.admit(replica.state, replica.contents, arrival, context.clock.now())
+        if isinstance(verdict, Seen):
+            outcomes.dismiss(
+                context,
+                replica,
+                Dismiss(record.offset, DUPLICATE),
+                session,
+                sent.turn_id,
+                origin=arrival.origin,
+                metadata=Raw(sent.metadata),
+                duplicate_of=verdict.offset,
+                original_at=verdict.at,
+            )
+        elif refusal := self._refusal(verdict):
+            self._reject(record, session, sent.turn_id, TURN, refusal, sent.metadata)
+        elif isinstance(verdict, Admit):
+            if sent.if_busy == INTERRUPT:
+                for cancel in admission.interrupted(replica.state, session):
+                    replica.write(cancel)
+            replica.write(verdict)
+            if sent.if_busy == INTERRUPT:
+                self._scheduler.review(replica, [session])
+            self._scheduler.admitted(replica, verdict)
+
+    def _retry(self, record: Record, arrival: admission.Arrival) -> None:
+        replica = self._replica
+        verdict = admission.retry(
             replica.state, replica.contents, arrival, self._context.clock.now()
         )
         if isinstance(verdict, Admit):
-            if journal.size_of(verdict) <= replica.committer.room:
-                replica.write(verdict)
-                self._scheduler.admitted(replica, verdict)
-                return
-            verdict = admission.Refusal(
-                "The turn is too large for the journal's max.message.bytes. Send a smaller input."
-            )
-        details: dict[str, object] = {"origin": arrival.origin, "metadata": Raw(sent.metadata)}
-        if isinstance(verdict, Seen):
-            outcome = DUPLICATE
-            details.update(duplicate_of=verdict.offset, original_at=verdict.at)
+            replica.write(verdict)
+            self._scheduler.admitted(replica, verdict)
         else:
-            outcome = REJECTED
-            details.update(error=verdict.reason)
-        self._dismiss(arrival.offset, arrival.session, sent.turn_id, outcome, **details)
+            self._reject(record, arrival.session, None, RETRY, verdict.reason)
 
-    def _dismiss(
-        self, offset: int, session: str, turn_id: str | None, outcome: str, **details: object
+    def _deliver(self, record: Record, session: str, request: Request) -> None:
+        replica, now = self._replica, self._context.clock.now()
+        verdict = requests.deliver(
+            replica.state, replica.contents, record.offset, session, request, record.timestamp, now
+        )
+        if refusal := self._refusal(verdict):
+            self._reject(record, session, None, request.kind, refusal)
+        elif not isinstance(verdict, admission.Refusal):
+
+            def committed(_: int) -> None:
+                replica.fresh_signals.discard(record.offset)
+                self._scheduler.requested(replica, verdict.offset)
+
+            replica.fresh_signals.add(record.offset)
+            replica.write(verdict, committed)
+            replica.write(Dismiss(record.offset, DELIVERED))
+
+    def _refusal(self, verdict: Entry | admission.Refusal) -> str | None:
+        if isinstance(verdict, admission.Refusal):
+            return verdict.reason
+        if journal.size_of(verdict) > self._replica.committer.room:
+            return "The record is too large for the journal's max.message.bytes. Send less."
+        return None
+
+    def _reject(
+        self,
+        record: Record,
+        session: str,
+        turn_id: str | None,
+        kind: str,
+        reason: str,
+        metadata: str = "{}",
     ) -> None:
-        outcomes.dismiss(self._context, self._replica, offset, session, turn_id, outcome, **details)
+        # A refused request must not read as the outcome of the turn that it names.
+        outcomes.dismiss(
+            self._context,
+            self._replica,
+            Dismiss(record.offset, REJECTED, None if kind == TURN else reason),
+            session,
+            turn_id if kind == TURN else None,
+            kind=kind,
+            error=reason,
+            origin=turns.read_origin(record.headers),
+            metadata=Raw(metadata),
+        )
 
     def _forwarded(self, record: Record, session: str) -> bool:
         """Pass a stray on to its session's home. One that is too large is rejected where it is."""

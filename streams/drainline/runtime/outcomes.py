@@ -1,75 +1,172 @@
-"""Writing an outcome: its journal entry and its completion, which commit together."""
+"""Writing an outcome: its journal entry and its event, which commit together."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from drainline.errors import InvalidInput
 from drainline.ports import Outgoing
-from drainline.protocol import limits
-from drainline.protocol.decide.turns import Ending
-from drainline.protocol.entries import Dismiss, Finish
-from drainline.protocol.events import FAILED, Completion
+from drainline.protocol import jsonvalue, limits
+from drainline.protocol.decide.turns import Ending, Handoff, Pause, Verdict
+from drainline.protocol.entries import Dismiss, Finish, Interrupt, Park, Unresolved, Wait
+from drainline.protocol.events import COMPLETED, FAILED, NEEDS_RECONCILIATION, WAITING, Completion
 from drainline.protocol.jsonvalue import Raw
 from drainline.protocol.state import OpenTurn
-from drainline.runtime.committer import OnCommit
+from drainline.protocol.trace import Trace, wait_id
+from drainline.runtime.committer import OnCommit, OnRefusal
 from drainline.runtime.context import Context
 from drainline.runtime.replica import Replica
 from drainline.wire.events import encode_completion
 
+_EFFECTS_LISTED = 4
 
-def finish(
+
+@dataclass
+class Belongings:
+    """What an attempt leaves besides its verdict."""
+
+    annotations: str | None = None
+    records: Sequence[Outgoing] = ()
+    on_refusal: OnRefusal | None = None
+
+
+def conclude(
     context: Context,
     replica: Replica,
     turn: OpenTurn,
-    ending: Ending,
+    verdict: Verdict,
+    belongings: Belongings | None = None,
     on_commit: OnCommit | None = None,
 ) -> None:
-    """End an admitted or held turn."""
-    # Never before its admission, on whichever clock: a duplicate points its client at that time.
-    now = max(context.clock.now(), turn.admitted_at)
-    record = _event(
-        context,
-        replica,
-        turn.offset,
-        turn.session,
-        turn.turn_id,
-        ending.outcome,
-        now,
-        attempt=turn.attempt,
-        output=Raw(ending.output),
-        error=ending.error,
-        origin=turn.origin,
-        metadata=Raw(replica.contents.input(turn)[1]),
-    )
-    event = record.value or b""
-    try:
-        # One record that the broker refuses would fail every turn in the transaction, for ever.
-        size, what = (
-            len(event) + ending.change.size(),
-            "For the topics' max.message.bytes, the result",
+    """Write how a turn or its attempt stopped."""
+    if isinstance(verdict, Handoff):
+        replica.write(Interrupt(turn.offset, verdict.drain), on_commit)
+        return
+    belongings, trace = belongings or Belongings(), replica.contents.trace(turn)
+    annotations = belongings.annotations or _recorded_annotations(replica, turn, trace)
+    if turn.pending:
+        # The outside world may have changed. No handler and no policy may guess.
+        drain = verdict.drain if isinstance(verdict, Ending) else None
+        unknown = list(trace.pending)[:_EFFECTS_LISTED]
+        replica.write(Unresolved(turn.offset, unknown, annotations, drain), on_commit)
+        replica.publish(_unresolved_event(context, replica, turn, trace, verdict, annotations))
+    elif isinstance(verdict, Pause):
+        now = context.clock.now()
+        entry = Park(
+            turn.offset, now, verdict.waits, verdict.until, verdict.signals_seen, annotations
         )
-        limits.check_size(size, replica.committer.room, what)
-    except InvalidInput as error:
-        return finish(context, replica, turn, Ending(FAILED, str(error)), on_commit)
-    until = now + context.pool.dedup_window_ms
-    previous = event if turn.attempt else b""
-    entry = Finish(turn.offset, ending.outcome, now, until, previous, ending.change, ending.drain)
-    replica.write(entry, on_commit)
-    return replica.publish(record)
+        replica.write(entry, on_commit)
+    elif _finish(context, replica, turn, trace, verdict, annotations, on_commit) == COMPLETED:
+        for record in belongings.records:
+            replica.publish(record, belongings.on_refusal)
+
+
+def waiting(context: Context, replica: Replica, turn: OpenTurn, wait: Wait) -> None:
+    """Announce a wait that was just written."""
+    details = {"wait_id": wait_id(turn.offset, wait.id), "wait_name": wait.name}
+    suffix = f"-w{replica.contents.count_marks(turn)}"
+    request = Raw(wait.request)
+    replica.publish(
+        _turn_event(context, replica, turn, WAITING, suffix, request=request, **details)
+    )
 
 
 def dismiss(
     context: Context,
     replica: Replica,
-    offset: int,
+    entry: Dismiss,
     session: str,
     turn_id: str | None,
-    outcome: str,
     **details: Any,
 ) -> None:
     """End a record that was never admitted. `details` are more fields of its completion."""
     now = context.clock.now()
-    replica.write(Dismiss(offset, outcome))
-    replica.publish(_event(context, replica, offset, session, turn_id, outcome, now, **details))
+    replica.write(entry)
+    replica.publish(
+        _event(context, replica, entry.offset, session, turn_id, entry.outcome, now, "", **details)
+    )
+
+
+def _finish(
+    context: Context,
+    replica: Replica,
+    turn: OpenTurn,
+    trace: Trace,
+    ending: Ending,
+    annotations: str,
+    on_commit: OnCommit | None,
+) -> str:
+    def event(ending: Ending, effects: list[dict[str, str]]) -> Outgoing:
+        details = {"output": Raw(ending.output), "error": ending.error, "effects": effects}
+        return _turn_event(
+            context, replica, turn, ending.outcome, "", annotations=Raw(annotations), **details
+        )
+
+    record, room = event(ending, trace.effects()), replica.committer.room
+    # One record that the broker refuses would fail every turn in the transaction, for ever.
+    if (size := len(record.value or b"") + ending.change.size()) > room:
+        why = f"The result has {size:,} bytes, and the topics' max.message.bytes allows {room:,}."
+        ending = Ending(FAILED, f"{why} Raise that, or store large data elsewhere.")
+        record = event(ending, trace.effects()[:_EFFECTS_LISTED])
+    at, previous = record.timestamp, record.value if turn.attempt else None
+    until = at + context.pool.dedup_window_ms
+    entry = Finish(
+        turn.offset, ending.outcome, at, until, previous or b"", ending.change, ending.drain
+    )
+    replica.write(entry, on_commit)
+    replica.publish(record)
+    return ending.outcome
+
+
+def _unresolved_event(
+    context: Context, replica: Replica, turn: OpenTurn, trace: Trace, verdict: Verdict, notes: str
+) -> Outgoing:
+    stop = verdict.error if isinstance(verdict, Ending) else None
+    doubts = "; ".join(
+        f"{id} ({doubt or stop or 'its attempt stopped during the call'})"
+        for id, doubt in list(trace.pending.items())[:_EFFECTS_LISTED]
+    )
+    error = f"Find out whether this happened, then say so with `drainline resolve`: {doubts}"
+    details = {"error": limits.clip(error), "effects": trace.effects(), "annotations": Raw(notes)}
+    suffix = f"-r{turn.attempt}"
+    record = _turn_event(context, replica, turn, NEEDS_RECONCILIATION, suffix, **details)
+    if len(record.value or b"") > replica.committer.room:
+        details["effects"] = [e for e in trace.effects() if e["id"] in trace.pending][
+            :_EFFECTS_LISTED
+        ]
+        record = _turn_event(context, replica, turn, NEEDS_RECONCILIATION, suffix, **details)
+    return record
+
+
+def _recorded_annotations(replica: Replica, turn: OpenTurn, trace: Trace) -> str:
+    """For a turn that ends with no attempt running."""
+    if not trace.length:
+        return "{}"
+    merged: dict[str, Any] = {}
+    for mark in trace.done.values():
+        merged |= jsonvalue.read(getattr(mark, "annotations", "{}"))
+    return jsonvalue.dumps(merged | jsonvalue.read(replica.contents.annotations(turn) or "{}"))
+
+
+def _turn_event(
+    context: Context, replica: Replica, turn: OpenTurn, outcome: str, suffix: str, **details: Any
+) -> Outgoing:
+    # Never before its admission, on whichever clock: a duplicate points its client at that time.
+    now = max(context.clock.now(), turn.admitted_at)
+    return _event(
+        context,
+        replica,
+        turn.offset,
+        turn.session,
+        turn.turn_id,
+        outcome,
+        now,
+        suffix,
+        attempt=turn.attempt,
+        origin=turn.origin,
+        retry_of=turn.retry_of,
+        metadata=Raw(replica.contents.input(turn)[1]),
+        **details,
+    )
 
 
 def _event(
@@ -80,11 +177,13 @@ def _event(
     turn_id: str | None,
     outcome: str,
     now: int,
+    suffix: str,
     **details: Any,
 ) -> Outgoing:
+    """`suffix` sets the id of an event that is not final apart from the turn's others."""
     party, partition, settings = replica.party, replica.partition, context.settings
     completion = Completion(
-        f"{settings.pool_id}-{partition}-{offset}",
+        f"{settings.pool_id}-{partition}-{offset}{suffix}",
         session,
         turn_id,
         outcome,
@@ -94,6 +193,7 @@ def _event(
         party.epoch,
         party.worker,
         party.version,
+        is_final=not suffix,
         **details,
     )
     event = encode_completion(completion, settings.format)

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from drainline.ports import Outgoing, Reader
-from drainline.protocol.entries import Admit, Batch, Beat, Claim, Entry, Fenced, Finish
+from drainline.protocol.entries import Admit, Batch, Beat, Claim, Entry, Fenced, Finish, Signal
 from drainline.protocol.events import COMPLETED
-from drainline.protocol.state import Party
-from drainline.runtime.committer import Committer, Draft, OnCommit
+from drainline.protocol.state import OpenTurn, Party
+from drainline.runtime.committer import Committer, Draft, OnCommit, OnRefusal
 from drainline.runtime.context import Context
 from drainline.runtime.local_fold import LocalFold
 from drainline.runtime.tasks import Pulse, logger, persist
@@ -26,6 +26,8 @@ class Replica:
         self.state, self.contents = self._fold.state, self._fold.contents
         self.changed = Pulse()
         """Fires after each read and each commit."""
+        self.fresh_signals: set[int] = set()
+        """The input offsets of signals that are written and not yet committed."""
         self._draft = Draft()
         self._committing = False
 
@@ -44,6 +46,10 @@ class Replica:
     def holds(self, session: str) -> bool:
         return self.state.holder(session) == self.writer
 
+    def signals(self, turn: OpenTurn) -> list[Signal]:
+        """Only committed ones: a signal that was acted on must never be refused when read again."""
+        return [s for s in self.contents.signals(turn) if s.source not in self.fresh_signals]
+
     def write(self, entry: Entry, on_commit: OnCommit | None = None) -> None:
         """Apply an entry now, and commit it with the next transaction."""
         if not self._fold.apply(self.writer, entry):
@@ -51,9 +57,9 @@ class Replica:
         self._draft.entries.append((entry, on_commit))
         self.committer.expect(self, journal.size_of(entry))
 
-    def publish(self, record: Outgoing) -> None:
+    def publish(self, record: Outgoing, on_refusal: OnRefusal | None = None) -> None:
         """Commit a record in one transaction with the entry that was just written."""
-        self._draft.records.append(record)
+        self._draft.records.append((record, on_refusal))
 
     async def commit(self, entry: Entry) -> None:
         committed = asyncio.Event()

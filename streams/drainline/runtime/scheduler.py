@@ -2,22 +2,21 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from functools import partial
 
-from drainline.ports import Timer
 from drainline.protocol.decide import admission
-from drainline.protocol.decide.turns import Ending, Handoff, on_deadline, on_expiry
-from drainline.protocol.entries import Admit, Interrupt, Return
+from drainline.protocol.decide.turns import Ending, Handoff
+from drainline.protocol.entries import Admit, Return
 from drainline.protocol.events import REJECTED
-from drainline.protocol.state import HELD, RUNNING, OpenTurn
+from drainline.protocol.state import OpenTurn
 from drainline.runtime import outcomes
-from drainline.runtime.attempt import Attempt, describe_error
+from drainline.runtime.attempt import Attempt
 from drainline.runtime.context import Context
+from drainline.runtime.enforcer import Enforcer
 from drainline.runtime.hooks import FENCED, MOVED
 from drainline.runtime.replica import Replica
 from drainline.runtime.seats import Seat, Seats
-from drainline.runtime.tasks import Pulse
-
-_SWEEP_GAP_MS = 50
+from drainline.runtime.tasks import Pulse, describe_error
 
 
 class Scheduler:
@@ -26,46 +25,53 @@ class Scheduler:
     def __init__(self, context: Context, wants: Callable[[int], bool]) -> None:
         self._context, self._wants = context, wants
         self.seats = Seats(context, self._look_again)
-        self._replicas: dict[int, Replica] = {}
+        self._attached: dict[int, Enforcer] = {}
         self._ready: OrderedDict[str, Replica] = OrderedDict()
         self._running = 0
-        self._sweeps: dict[int, tuple[int, Timer]] = {}
         self.freed = Pulse()
         """Fires when a slot or a seat may have come free."""
 
     def attach(self, replica: Replica, inherited_at: int) -> None:
         """Go on under a writer that has read through its inheritance."""
         unwritten = self.seats.carry_over(replica, inherited_at)
-        self._replicas[replica.partition] = replica
+        enforcer = Enforcer(self._context, replica, partial(self.review, replica))
+        self._attached[replica.partition] = enforcer
         for seat, attempt in unwritten:
-            self._settle(replica, seat, attempt)
+            self._settle(enforcer, seat, attempt)
         self.review(replica)
 
     def detach(self, replica: Replica) -> None:
-        if self._replicas.get(replica.partition) is replica:
-            del self._replicas[replica.partition]
-            if sweep := self._sweeps.pop(replica.partition, None):
-                sweep[1].cancel()
+        if self._enforcer(replica):
+            self._attached.pop(replica.partition).close()
 
     async def vacancy(self) -> None:
         """Wait while every slot is busy."""
         await self.freed.until(lambda: self._running < self._context.pool.concurrency)
 
+    async def wake_sleepers(self, replica: Replica) -> None:
+        await self._attached[replica.partition].wake_sleepers()
+
     def admitted(self, replica: Replica, entry: Admit) -> None:
-        if replica.holds(entry.session):
-            if entry.expires_at is not None:
-                self._sweep_at(replica, entry.expires_at)
+        enforcer, turn = self._enforcer(replica), replica.state.turns.get(entry.offset)
+        if enforcer and turn and replica.holds(entry.session):
+            enforcer.watch(turn)
             self._advance(replica, entry.session)
+
+    def requested(self, replica: Replica, offset: int) -> None:
+        """A signal or a cancel for this turn is committed."""
+        if turn := replica.state.turns.get(offset):
+            self.review(replica, [turn.session])
 
     def review(self, replica: Replica, sessions: Iterable[str] | None = None) -> None:
         """Look again at these sessions, or all, after their holder or the policy has changed."""
-        if self._replicas.get(replica.partition) is not replica:
+        enforcer, state = self._enforcer(replica), replica.state
+        if enforcer is None:
             return
-        state = replica.state
         for session in list({**state.queues, **state.keepers} if sessions is None else sessions):
             if replica.holds(session):
+                seat = self.seats.get(session)
                 for turn in list(state.queues.get(session, {}).values()):
-                    self._enforce(replica, turn)
+                    enforcer.enforce(turn, seat.attempt if seat else None)
             if replica.owns:
                 for entry in admission.unhold(state, replica.contents, session):
                     replica.write(entry)
@@ -78,34 +84,18 @@ class Scheduler:
 
     def abandon_all(self) -> None:
         """Stop users' code, with nothing more to be written."""
-        for replica in list(self._replicas.values()):
-            self.detach(replica)
+        for enforcer in list(self._attached.values()):
+            self.detach(enforcer.replica)
         for seat in self.seats:
             if seat.attempt is not None:
                 seat.attempt.abandon()
             if seat.hook is not None:
                 seat.hook.exit(FENCED)
 
-    def _enforce(self, replica: Replica, turn: OpenTurn) -> bool:
-        """Apply ttls and deadlines to a turn that this writer holds. True if one struck."""
-        seat = self.seats.get(turn.session)
-        attempt = seat.attempt if seat and turn.status == RUNNING else None
-        if attempt is not None and attempt.abandoned:
-            attempt = None
-        policy = max(self._context.policy, replica.state.policy, key=lambda policy: policy.version)
-        verdict = on_expiry(turn, self._context.clock.now()) or on_deadline(
-            policy, replica.partition, replica.party, turn, attempt is not None
-        )
-        if verdict is None:
-            if turn.expires_at is not None and not turn.attempt:
-                self._sweep_at(replica, turn.expires_at)
-            return False
-        if attempt is not None:
-            attempt.stop(verdict)
-        else:
-            assert isinstance(verdict, Ending)
-            outcomes.finish(self._context, replica, turn, verdict)
-        return True
+    def _enforcer(self, replica: Replica) -> Enforcer | None:
+        """None once the replica's writer has ended."""
+        enforcer = self._attached.get(replica.partition)
+        return enforcer if enforcer and enforcer.replica is replica else None
 
     def _advance(self, replica: Replica, session: str) -> None:
         """Start the session's next turn or, as a keeper, give the session back."""
@@ -113,7 +103,7 @@ class Scheduler:
         if not replica.holds(session) or (seat and seat.attempt):
             return
         if replica.owns:
-            if session in replica.state.queues and not (seat and seat.hook and seat.hook.leaving):
+            if session in replica.state.queues:
                 self._ready[session] = replica
                 self._fill()
         elif not (seat and seat.hook):
@@ -125,16 +115,15 @@ class Scheduler:
     def _fill(self) -> None:
         while self._ready and self._running < self._context.pool.concurrency:
             session, replica = self._ready.popitem(last=False)
-            turn, seat = replica.state.head(session), self.seats.get(session)
-            if (
-                self._replicas.get(replica.partition) is replica
-                and replica.owns
-                and replica.holds(session)
-                and turn is not None
-                and turn.status != HELD
-                and not (seat and (seat.attempt or (seat.hook and seat.hook.leaving)))
-                and (self._enforce(replica, turn) or not self._begin(replica, turn))
-            ):
+            enforcer, seat = self._enforcer(replica), self.seats.get(session)
+            turn = replica.state.head(session)
+            if not (enforcer and turn and replica.owns and replica.holds(session)):
+                continue
+            if seat and (seat.attempt or (seat.hook and seat.hook.leaving)):
+                continue
+            if not enforcer.can_run(turn):
+                continue
+            if enforcer.enforce(turn, None) or not self._begin(replica, turn):
                 self._ready[session] = replica  # That turn has ended, so try the next.
 
     def _begin(self, replica: Replica, turn: OpenTurn) -> bool:
@@ -143,7 +132,7 @@ class Scheduler:
         try:
             value = context.pool.parse_input(text)
         except Exception as error:  # A validator is users' code, and can raise anything.
-            outcomes.finish(context, replica, turn, Ending(REJECTED, describe_error(error)))
+            outcomes.conclude(context, replica, turn, Ending(REJECTED, describe_error(error)))
             return False
         enter_hook = self.seats.enter_hook if context.pool.hook else None
         seat = self.seats.take(replica.partition, turn.session)
@@ -158,43 +147,28 @@ class Scheduler:
         self._running -= 1
         if attempt.result is not None:
             seat.unsettled.append(attempt)
-            if replica := self._replicas.get(seat.partition):
-                self._settle(replica, seat, attempt)
+            if enforcer := self._attached.get(seat.partition):
+                self._settle(enforcer, seat, attempt)
         self.seats.rest(seat)
         self.seats.tidy(seat)
         self._look_again(seat)
 
     def _look_again(self, seat: Seat) -> None:
-        if replica := self._replicas.get(seat.partition):
-            self._advance(replica, seat.session)
+        if enforcer := self._attached.get(seat.partition):
+            self._advance(enforcer.replica, seat.session)
         self._fill()
         self.freed.fire()
 
-    def _settle(self, replica: Replica, seat: Seat, attempt: Attempt) -> None:
+    def _settle(self, enforcer: Enforcer, seat: Seat, attempt: Attempt) -> None:
         def committed(_: int) -> None:
             seat.unsettled.remove(attempt)
             self.seats.tidy(seat)
 
-        turn, result = replica.state.turns[attempt.offset], attempt.result
-        if isinstance(result, Ending):
-            outcomes.finish(self._context, replica, turn, result, committed)
-        elif result is not None:
-            # The session goes back once its hook has exited, and the turn is adopted from there.
-            seat.unsettled.remove(attempt)
-            replica.write(Interrupt(turn.offset, result.drain))
-            self.seats.tidy(seat)
-
-    def _sweep_at(self, replica: Replica, due: int) -> None:
-        planned = self._sweeps.get(replica.partition)
-        if planned is not None:
-            if planned[0] <= due:
-                return
-            planned[1].cancel()
-
-        def sweep() -> None:
-            del self._sweeps[replica.partition]
-            mortal = (t.session for t in replica.state.turns.values() if t.expires_at is not None)
-            self.review(replica, dict.fromkeys(mortal))
-
-        delay = max(due - self._context.clock.now(), _SWEEP_GAP_MS)
-        self._sweeps[replica.partition] = due, self._context.call_later(delay, sweep)
+        assert attempt.result is not None
+        replica = enforcer.replica
+        turn = replica.state.turns[attempt.offset]
+        outcomes.conclude(
+            self._context, replica, turn, attempt.result, attempt.belongings, committed
+        )
+        if turn.offset in replica.state.turns:
+            enforcer.enforce(turn, None)  # It may have parked past a deadline, or have a timer.

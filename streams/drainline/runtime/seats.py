@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from drainline.authoring.turn import Session
@@ -57,12 +58,13 @@ class Seats:
 
     async def enter_hook(self, attempt: Attempt) -> Any:
         # Only a durable start makes the token higher than any that a predecessor has used.
-        token = await attempt.token()
+        token = await attempt.recorder.token()
         seat = self._seats[attempt.session]
         if seat.hook is None:
             session = Session(seat.session, token, self._context.deps)
             seat.hook = OpenHook(self._context, session, lambda: self._hook_exited(seat))
         seat.hook.session.token = token
+        attempt.recorder.on_token = partial(setattr, seat.hook.session, "token")
         return await seat.hook.local()
 
     def rest(self, seat: Seat) -> None:
@@ -80,11 +82,12 @@ class Seats:
         """
         unwritten = []
         for seat in self.on(replica.partition):
-            unwritten += [(seat, a) for a in seat.unsettled if a.is_running_in(replica)]
             seat.unsettled = [a for a in seat.unsettled if a.is_running_in(replica)]
+            for attempt in seat.unsettled:
+                attempt.recorder.resume(replica, inherited_at)
+                unwritten.append((seat, attempt))
             if seat.attempt is not None and seat.attempt.is_running_in(replica):
-                # The failed commit may have hidden the start's offset. A later one is as good.
-                seat.attempt.start_is_durable(inherited_at)
+                seat.attempt.recorder.resume(replica, inherited_at)
             elif seat.attempt is not None:
                 seat.attempt.abandon()
             if seat.hook is not None and not replica.holds(seat.session):

@@ -10,10 +10,12 @@ from drainline.protocol.entries import (
     Admit,
     Batch,
     Beat,
+    Cancel,
     Claim,
     Inherit,
     Release,
     Return,
+    Signal,
 )
 from drainline.runtime.assignment import Assignment
 from drainline.runtime.context import Context
@@ -121,6 +123,7 @@ class Steward:
         self._scheduler.review(replica)
         async with background() as spawn:
             spawn(InputReader(self._context, replica, self._scheduler).run(self._reader))
+            spawn(self._scheduler.wake_sleepers(replica))
             await replica.changed.until(lambda: not self._wanted())
         # The policy that sends this worker away needs an acknowledgment, and no successor may come.
         self._acknowledge()
@@ -133,13 +136,16 @@ class Steward:
         logger.info("Released partition %d, keeping %d sessions.", replica.partition, len(keeps))
 
     async def _obey(self) -> None:
-        obeyed = -1
+        context, obeyed = self._context, (-1, -1)
+
+        def orders() -> tuple[int, int]:
+            return context.policy.version, len(context.control.state.verdicts)
 
         def news() -> bool:
-            return self._context.policy.version != obeyed
+            return orders() != obeyed
 
         while await self.replica.changed.until(news):
-            obeyed = self._context.policy.version
+            obeyed = orders()
             self._acknowledge()
             self._scheduler.review(self.replica)
 
@@ -158,6 +164,8 @@ class Steward:
                 self._scheduler.review(self.replica, [entry.session])
             elif isinstance(entry, Admit):
                 self._scheduler.admitted(self.replica, entry)
+            elif isinstance(entry, Signal | Cancel):
+                self._scheduler.requested(self.replica, entry.offset)
             elif isinstance(entry, fold.FREEING):
                 self._acknowledge()
                 self._scheduler.review(self.replica)

@@ -1,12 +1,15 @@
-"""Small tools for asyncio."""
+"""Small tools for running tasks and reporting how they end."""
 
 import asyncio
 import logging
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from drainline.errors import InvalidInput
 from drainline.ports import Unavailable
+from drainline.protocol import limits
 
 T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"]
@@ -68,3 +71,13 @@ async def persist(action: Callable[[], Awaitable[T]], what: str) -> T:
             logger.warning("Still trying to %s. %s", what, error)
         await asyncio.sleep(pause)
         pause = min(2 * pause, 2.0)
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, InvalidInput):
+        return limits.clip(str(error))
+    if isinstance(error, BaseExceptionGroup):
+        return limits.clip("; ".join(map(describe_error, error.exceptions)))
+    text = "".join(traceback.format_exception_only(error)).strip()
+    # The formatter puts the module before any class that is not built in.
+    return limits.clip(text.removeprefix(f"{type(error).__module__}."))

@@ -13,12 +13,12 @@ from drainline.protocol import limits
 from drainline.protocol.control.commands import Command
 from drainline.reading.control import Control
 from drainline.runtime.assignment import Assignment
-from drainline.runtime.attempt import UNWIND_MS, describe_error
+from drainline.runtime.attempt import UNWIND_MS
 from drainline.runtime.committer import Committer
 from drainline.runtime.context import Context, Identity
 from drainline.runtime.fences import Fences
 from drainline.runtime.scheduler import Scheduler
-from drainline.runtime.tasks import Pulse, background, logger, persist
+from drainline.runtime.tasks import Pulse, background, describe_error, logger, persist
 from drainline.runtime.term import Term
 from drainline.wire.names import Names
 
@@ -59,6 +59,7 @@ class Worker:
         self._progress = Pulse()
         self._term: Term | None = None
         self._writer_id: str | None = None
+        self._writing: asyncio.Task[None] | None = None
 
     async def run(
         self, stop: asyncio.Event, grace: float, on_ready: Callable[[], None] | None
@@ -67,7 +68,8 @@ class Worker:
             async with background() as spawn:
                 spawn(self._die_of_bugs())
                 spawn(self._follow_control())
-                spawn(self._write(Fences(self._context, spawn)))
+                self._writing = spawn(self._write(Fences(self._context, spawn)))
+                self._writing.add_done_callback(lambda _: self._progress.fire())
                 spawn(self._join(on_ready))
                 await stop.wait()
                 drained = await self._retire(grace)
@@ -180,7 +182,9 @@ class Worker:
         """Release every partition and finish running turns. True if nothing is left here."""
         self._assignment.retire()
         reserve = min(grace / 2, UNWIND_MS / 1000 + 2)
-        if not await self._progress.until(lambda: not self._estates, grace - reserve):
+        await self._progress.until(lambda: not self._estates, grace / 2)
+        self._context.leaving = True
+        if not await self._progress.until(lambda: not self._estates, grace / 2 - reserve):
             self._scheduler.hand_off_all()
         return await self._progress.until(lambda: not self._estates, max(reserve, 1))
 
@@ -202,6 +206,8 @@ class Worker:
 
     async def _released(self, partitions: Sequence[int]) -> None:
         def done() -> bool:
+            if self._writing is None or self._writing.done():
+                return True  # This worker is ending, and will release nothing more.
             if self._term is None:
                 return self._estates.keys().isdisjoint(partitions)
             return not self._term.engaged(partitions)

@@ -2,8 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 
 from drainline.authoring.pool import Pool
 from drainline.client import Client
@@ -12,6 +13,7 @@ from drainline.protocol.durations import Duration, to_ms
 from drainline.reading.control import open_control
 from drainline.runtime.context import Identity
 from drainline.runtime.worker import serve
+from drainline.testing.crashes import AFTER_CALL, Crashes
 from drainline.testing.harness import Harness, RunWorker
 from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, MovableClock
 from drainline.wire.names import Names
@@ -26,11 +28,35 @@ class MemoryPool(Harness):
         super().__init__(pool)
         self._partitions, self._format = partitions, format
         self._clock = MovableClock()
+        self._crashes = Crashes()
         self.log = MemoryLog(MemoryCluster(self._clock.now))
 
+    def create_topic(self, topic: str, partitions: int = 1) -> None:
+        """Make a topic for `turn.publish`."""
+        self.log.cluster.create_topic(topic, partitions)
+
+    def published(self, topic: str) -> list[tuple[bytes | None, bytes | None]]:
+        """The key and the value of each committed record of a topic, partition by partition."""
+        stable = (p.slots[: p.extent().stable] for p in self.log.cluster.topics[topic])
+        return [(record.key, record.value) for slots in stable for record in slots if record]
+
     async def advance(self, duration: Duration) -> None:
-        """Move the pool's clock, which timeouts, ttls and idle hooks run on. asyncio's stays."""
+        """Move the pool's clock, which sleeps, timeouts, backoffs and ttls run on."""
         await self._clock.advance(to_ms(duration), self._settle)
+
+    def crash(self, *, effect: str | None = None, at: str = AFTER_CALL) -> Awaitable[None]:
+        """Kill the worker and start another with an empty disk, which adopts the open turns.
+
+        With `effect`, that happens once, at the next call of the effect of that name: at
+        `before_call`, when its intent is durable, or `after_call`, before its result is. Without,
+        it happens now, and you can await the new worker.
+        """
+        if effect is None:
+            return self._crashes.now()
+        self._crashes.arm(effect, at)
+        armed: asyncio.Future[None] = asyncio.Future()
+        armed.set_result(None)
+        return armed
 
     async def _prepare(self, cleanup: AsyncExitStack) -> tuple[RunWorker, Client]:
         names = Names(self.pool.name)
@@ -43,9 +69,9 @@ class MemoryPool(Harness):
         )
         (await control.send(init)).raise_if_refused()
 
-        async def run(stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        async def live(stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
             await serve(
-                self.pool,
+                self._crashes.rig(self.pool),
                 Identity("memory", f"memory-{uuid.uuid4().hex[:12]}"),
                 self.log,
                 control,
@@ -57,7 +83,11 @@ class MemoryPool(Harness):
                 on_ready=on_ready,
             )
 
-        return run, Client.on_log(self.log, self.pool)
+        def fence() -> None:
+            for process in control.state.present():
+                self.log.cluster.fence(process.writer)
+
+        return partial(self._crashes.supervise, live, fence), Client.on_log(self.log, self.pool)
 
     async def _settle(self) -> None:
         """Yield until nothing has been written for a while."""

@@ -42,7 +42,7 @@ def _decode(value: bytes) -> Command:
             raise InvalidInput(f"A command has no field {name!r:.60}. See schemas/control.avsc.")
         if not fastavro.validate(item, _TYPES[name], raise_errors=False):
             raise InvalidInput(f"The command's {name} is {item!r:.60}. Give {_expected(name)}.")
-        if isinstance(item, str) and limits.clip(item) != item:
+        if isinstance(item, str) and name != "result" and limits.clip(item) != item:
             raise InvalidInput(f"The command's {name} is too long or not valid Unicode.")
     fields["action"] = fields["action"].strip().lower().replace("_", "-")
     return Command(**fields)

@@ -12,13 +12,13 @@ from drainline.wire.turns import to_json
 
 _COMPLETION = avro.Codec(avro.load("completion"))
 _FRONTIER = avro.Codec(avro.load("frontier"), (Frontier, Holder, Tally, TurnSummary))
-_JSON_TEXT = ("output", "metadata", "annotations")
+_JSON_TEXT = ("output", "metadata", "annotations", "request")
 
 
 def encode_completion(completion: Completion, format: str) -> bytes:
     fields = dict(vars(completion))
     for name in _JSON_TEXT:
-        fields[name] = "{}" if fields[name] == {} else jsonvalue.dumps(fields[name])
+        fields[name] = jsonvalue.dumps(fields[name])
     return _COMPLETION.encode(fields) if format == "avro" else to_json(fields, _JSON_TEXT)
 
 
@@ -28,7 +28,7 @@ def decode_completion(data: bytes | None) -> Completion:
             return Completion(**json.loads(data or b""))
         fields = _COMPLETION.decode(data)
         for name in _JSON_TEXT:
-            fields[name] = {} if fields[name] == "{}" else json.loads(fields[name])
+            fields[name] = jsonvalue.read(fields[name])
         return Completion(**fields)
     except (TypeError, ValueError, RecursionError) as error:
         raise _foreign("completions", error) from None

@@ -59,7 +59,10 @@ def size_of(entry: Entry) -> int:
         return len(entry.event) + entry.change.size() + 64
     if isinstance(entry, Release | Inherit):
         return 260 * len(entry.keeps if isinstance(entry, Release) else entry.sessions) + 64
-    return 300
+    texts = (value for value in vars(entry).values() if isinstance(value, str))
+    return sum(len(text.encode()) for text in texts) + (
+        4096 if hasattr(entry, "annotations") else 64
+    )
 
 
 def encode_state(state: PartitionState, *, with_turns: bool = True) -> bytes:

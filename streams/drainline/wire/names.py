@@ -11,6 +11,7 @@ class Names:
         self.completions = f"{pool}.completions"
         self.control = f"{pool}.control"
         self.frontiers = f"{pool}.frontiers"
+        self.chunks = f"{pool}.chunks"
         self.changelog = f"{pool}.ledger-changelog"
         self.worker_group = f"{pool}.workers"
         self.ledger_group = f"{pool}.ledger"

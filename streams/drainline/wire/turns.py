@@ -6,21 +6,37 @@ from typing import Any
 from drainline.errors import InvalidInput
 from drainline.ports import Headers
 from drainline.protocol import durations, jsonvalue, limits
-from drainline.protocol.events import Submission
+from drainline.protocol.events import (
+    CANCEL,
+    INTERRUPT,
+    QUEUE,
+    REJECT,
+    RETRY,
+    SIGNAL,
+    TURN,
+    Request,
+    Submission,
+)
 from drainline.wire import avro
 
 ORIGIN_HEADER = "drainline-origin"
 
 _TURN = avro.Codec(avro.load("turn"))
-_JSON_TEXT = ("input", "metadata")
+_JSON_TEXT = ("input", "metadata", "value")
+_FIELDS = {
+    TURN: ("turn_id", "input", "metadata", "ttl", "traffic", "if_busy"),
+    SIGNAL: ("turn_id", "name", "value", "wait_id"),
+    CANCEL: ("turn_id",),
+    RETRY: ("turn_id",),
+}
 
 
 class UnreadableTurn(InvalidInput):
     """Keeps the turn's id, if that much was readable, so that its sender can find the answer."""
 
-    def __init__(self, reason: str, turn_id: str | None) -> None:
+    def __init__(self, reason: str, turn_id: str | None, kind: str) -> None:
         super().__init__(reason)
-        self.turn_id = turn_id
+        self.turn_id, self.kind = turn_id, kind
 
 
 def read_session(key: bytes | None) -> str:
@@ -39,7 +55,7 @@ def read_origin(headers: Headers) -> str | None:
     return None
 
 
-def decode(value: bytes | None, limit: int = limits.MAX_RECORD) -> Submission:
+def decode(value: bytes | None, limit: int = limits.MAX_RECORD) -> Submission | Request:
     """Read and check a record's value, or raise `UnreadableTurn`."""
     fields: Mapping[str, Any] = {}
     try:
@@ -48,27 +64,40 @@ def decode(value: bytes | None, limit: int = limits.MAX_RECORD) -> Submission:
             limits.check_size(len(value or b""), limit, "The record")
         fields = _open(value)
         limits.check_size(len(value or b""), limit, "The record")
-        return check(fields)
+        return check(fields) if _kind(fields) == TURN else check_request(fields)
     except InvalidInput as error:
         try:
             turn_id = limits.check_id(fields.get("turn_id"), "turn_id")
         except InvalidInput:
             turn_id = None
-        raise UnreadableTurn(limits.clip(str(error)), turn_id) from None
+        kind = _kind(fields) if _kind(fields) in _FIELDS else TURN
+        raise UnreadableTurn(limits.clip(str(error)), turn_id, kind) from None
+
+
+def check_request(fields: Mapping[str, Any]) -> Request:
+    """Check the fields of a signal, a cancel or a retry, given as plain values."""
+    kind, wait_id = _kind(fields), fields.get("wait_id")
+    if kind not in _FIELDS:
+        raise InvalidInput(
+            f"There is no kind of record {fields['kind']!r:.60}. Use {', '.join(_FIELDS)}."
+        )
+    _check_names(kind, fields)
+    request = Request(kind, limits.check_id(fields.get("turn_id") or "", f"{kind}'s turn_id"))
+    if kind == SIGNAL:
+        request.name = limits.check_id(fields.get("name") or "", "signal's name")
+        request.value = jsonvalue.dumps(fields.get("value"), "The signal's value")
+        if wait_id is not None:
+            request.wait_id = limits.check_id(wait_id, "wait_id", limits.MAX_STEP_ID + 32)
+    return request
 
 
 def check(fields: Mapping[str, Any]) -> Submission:
     """Check the fields of a turn, given as plain values."""
-    if unknown := fields.keys() - _TURN.fields:
-        raise InvalidInput(
-            f"A turn has no field {min(unknown)!r:.60}. Put your own data in `input` or "
-            f"`metadata`; the fields are {', '.join(_TURN.fields)}."
-        )
-    kind, turn_id, ttl, traffic, metadata = map(
-        fields.get, ("kind", "turn_id", "ttl", "traffic", "metadata")
-    )
-    if kind is not None and str(kind).lower() != "turn":
-        raise InvalidInput(f"There is no kind of record {kind!r:.60}. Leave `kind` out.")
+    _check_names(TURN, fields)
+    turn_id, ttl, traffic, metadata = map(fields.get, ("turn_id", "ttl", "traffic", "metadata"))
+    if_busy = QUEUE if fields.get("if_busy") is None else str(fields["if_busy"]).strip().lower()
+    if if_busy not in (QUEUE, REJECT, INTERRUPT):
+        raise InvalidInput(f"if_busy is {fields['if_busy']!r:.60}. Use queue, reject or interrupt.")
     if "input" not in fields:
         raise InvalidInput('The turn has no input. Send it as {"input": ...}.')
     if metadata is not None and not isinstance(metadata, Mapping):
@@ -79,19 +108,21 @@ def check(fields: Mapping[str, Any]) -> Submission:
         jsonvalue.dumps(metadata, "The metadata") if metadata else "{}",
         None if ttl is None else durations.to_ms(ttl, "The ttl"),
         None if traffic is None else limits.check_name(traffic, "class of traffic").lower(),
+        if_busy,
     )
     limits.check_size(len(sent.metadata.encode()), limits.MAX_METADATA, "The metadata")
     return sent
 
 
-def encode(sent: Submission, format: str) -> bytes:
-    fields = {
-        "turn_id": sent.turn_id,
-        "input": sent.input,
-        "metadata": None if sent.metadata == "{}" else sent.metadata,
-        "ttl": None if sent.ttl_ms is None else sent.ttl_ms / 1000,
-        "traffic": sent.traffic,
-    }
+def encode(sent: Submission | Request, format: str) -> bytes:
+    fields: dict[str, Any] = dict(vars(sent))
+    if isinstance(sent, Submission):
+        ttl_ms = fields.pop("ttl_ms")
+        fields["ttl"] = None if ttl_ms is None else ttl_ms / 1000
+        fields["metadata"] = None if sent.metadata == "{}" else sent.metadata
+        fields["if_busy"] = None if sent.if_busy == QUEUE else sent.if_busy
+    elif sent.kind != SIGNAL:
+        del fields["value"]
     if format == "avro":
         data = _TURN.encode(fields)
     else:
@@ -107,6 +138,21 @@ def to_json(fields: Mapping[str, Any], json_text: tuple[str, ...]) -> bytes:
         for name, value in fields.items()
     )
     return f"{{{','.join(parts)}}}".encode()
+
+
+def _kind(fields: Mapping[str, Any]) -> str:
+    return TURN if fields.get("kind") is None else str(fields["kind"]).strip().lower()
+
+
+def _check_names(kind: str, fields: Mapping[str, Any]) -> None:
+    for name, value in fields.items():
+        # Null is how a typed producer leaves out another kind's field.
+        if name != "kind" and name not in _FIELDS[kind]:
+            if value is None and name in _TURN.fields:
+                continue
+            raise InvalidInput(
+                f"A {kind} has no field {name!r:.60}. Its fields are {', '.join(_FIELDS[kind])}."
+            )
 
 
 def _open(value: bytes | None) -> Mapping[str, Any]:

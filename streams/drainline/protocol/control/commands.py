@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from drainline.errors import InvalidInput
 
+EffectCall = tuple[str, int, int, str]
+"""What a verdict is about: the session, the turn's offset, its attempt, and the effect's id."""
+
 
 @dataclass
 class Command:
@@ -25,6 +28,12 @@ class Command:
     drain: str | None = None
     through: int | None = None
     min_workers: int | None = None
+    offset: int | None = None
+    attempt: int | None = None
+    effect: str | None = None
+    happened: bool | None = None
+    result: str | None = None
+    then: str | None = None
     pool_id: str | None = None
     partition_count: int | None = None
     format: str | None = None
@@ -51,6 +60,7 @@ _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "drain": (set(), _SCOPE | {"stages", "reject", "deadline", "on_deadline", "ignore_budget"}),
     "fence": ({"worker"}, set()),
     "accept-loss": ({"partition", "through"}, set()),
+    "resolve": ({"session", "offset", "attempt", "effect", "happened"}, {"result", "then"}),
     "widen": ({"drain", "stage"}, set()),
     "deadline": ({"drain"}, set()),
     "drained": ({"drain", "evidence"}, set()),
@@ -61,7 +71,7 @@ def check_fields(command: Command) -> None:
     if command.action not in _FIELDS:
         raise InvalidInput(
             f"There is no action {command.action!r:.60}. Use cordon, uncordon, drain, fence, "
-            "accept-loss or config."
+            "accept-loss, resolve or config."
         )
     needed, optional = _FIELDS[command.action]
     given = command.given().keys()

@@ -16,7 +16,7 @@ from drainline.protocol.control.restrictions import (
 )
 from drainline.protocol.control.scopes import names_scope, processes_of, read_scope
 from drainline.protocol.control.state import OVER_BUDGET, ControlState, Refused
-from drainline.protocol.policy import NEW_TURNS, PARTITIONS, POOL, WORKER, Scope
+from drainline.protocol.policy import NEW_TURNS, PARTITIONS, POOL, STEPS, WORKER, Scope
 
 
 @dataclass
@@ -39,6 +39,8 @@ def cordon(state: ControlState, record: Record) -> Effect:
     command = record.command
     scope = read_scope(state, command)
     plan = [Stage(read_stage(command.stage or NEW_TURNS, scope))]
+    if plan[0].name == STEPS:
+        plan.insert(0, Stage(NEW_TURNS))
     old = _find(state, scope, is_drain=False)
     if old and (old.plan, old.reject) == (plan, bool(command.reject)):
         return Effect(f"Cordon {old.id} already covers {scope}.", False, old.id)
@@ -58,7 +60,7 @@ def drain(state: ControlState, record: Record) -> Effect:
         after_ms = durations.to_ms(command.deadline, "The deadline")
     then = read_on_deadline(command.on_deadline, scope)
     due = Deadline(after_ms, record.at + after_ms, then)
-    plan = read_plan(command.stages, scope)
+    plan = read_plan(command.stages, scope, after_ms)
     if old := _find(state, scope, is_drain=True):
         return _amend(old, command, plan, due)
     return _impose(state, record, scope, plan, due)
@@ -74,6 +76,8 @@ def _amend(old: Restriction, command: Command, plan: list[Stage], due: Deadline)
         )
     before = (old.deadline.after_ms, old.deadline.then, old.reject)
     if command.deadline is not None and due.after_ms != old.deadline.after_ms:
+        if old.plan == read_plan(None, old.scope, old.deadline.after_ms):
+            old.plan = read_plan(None, old.scope, due.after_ms)  # The default follows the deadline.
         old.deadline = Deadline(due.after_ms, due.at, old.deadline.then)
     if command.on_deadline is not None:
         old.deadline.then = due.then
@@ -105,7 +109,7 @@ def _impose(
         command.reason,
         bypassed,
     )
-    new.reach(1, record.at, state.version + 1)
+    new.reach(1 if due else len(plan), record.at, state.version + 1)
     state.restrictions[new.id] = new
     bypass = " It bypassed the disruption budget." if bypassed else ""
     detail = f"{noun} {new.id} covers {scope}, at stage {new.stage}.{bypass}"

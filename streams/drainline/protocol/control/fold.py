@@ -1,9 +1,10 @@
 """Apply control records in order. A refused command changes nothing but the list of refusals."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from drainline.errors import InvalidInput
-from drainline.protocol import limits
+from drainline.protocol import jsonvalue, limits
 from drainline.protocol.control import cordons
 from drainline.protocol.control.commands import Command, check_fields
 from drainline.protocol.control.cordons import Effect, Record
@@ -19,6 +20,7 @@ from drainline.protocol.control.state import (
     Refused,
     Settings,
 )
+from drainline.protocol.policy import ABORT
 
 FORMATS = ("avro", "json")
 
@@ -126,6 +128,29 @@ def _accept_loss(state: ControlState, record: Record) -> Effect:
     return Effect(f"Accepted the loss below offset {command.through} on {partition}.", changed)
 
 
+def _resolve(state: ControlState, record: Record) -> Effect:
+    """The first verdict on a call stands. The session's holder applies it, if the call is open."""
+    c = record.command
+    assert c.offset is not None and c.attempt is not None and c.effect is not None
+    call = limits.check_id(c.session, "session id"), c.offset, c.attempt, c.effect
+    then = (c.then or "continue").strip().lower()
+    if then not in ("continue", ABORT):
+        raise InvalidInput(f"then is {c.then!r:.60}. Use continue or abort.")
+    if c.result is not None and not c.happened:
+        raise InvalidInput("An effect that did not happen has no result. Leave it out.")
+    result = None if c.result is None else jsonvalue.dumps(jsonvalue.loads(c.result, "The result"))
+    if old := state.verdicts.get(call):
+        said = "happened" if old.happened else "did not happen"
+        raise InvalidInput(
+            f"Effect {c.effect!r} is already settled: {old.by or 'an operator'} said it {said}."
+        )
+    state.verdicts[call] = replace(c, then=then, result=result)
+    said = "happened" if c.happened else "did not happen"
+    return Effect(
+        f"Effect {c.effect!r} of session {c.session!r} {said}: {then}.", new_version=False
+    )
+
+
 _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "init": _init,
     "config": _config,
@@ -133,6 +158,7 @@ _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "goodbye": _goodbye,
     "fence": _fence,
     "accept-loss": _accept_loss,
+    "resolve": _resolve,
     "cordon": cordons.cordon,
     "uncordon": cordons.uncordon,
     "drain": cordons.drain,

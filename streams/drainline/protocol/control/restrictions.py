@@ -9,6 +9,7 @@ from drainline.protocol.policy import (
     HANDOFF,
     NEW_SESSIONS,
     NEW_TURNS,
+    STEPS,
     TRAFFIC,
     WAIT,
     WORKER,
@@ -74,34 +75,42 @@ def read_stage(text: str, scope: Scope) -> str:
     name = text.strip().lower().replace("_", "-") if ":" not in text else text.strip().lower()
     if name.startswith(TRAFFIC):
         limits.check_name(name.removeprefix(TRAFFIC), "class of traffic")
-    elif name not in (NEW_SESSIONS, NEW_TURNS):
+    elif name not in (NEW_SESSIONS, NEW_TURNS, STEPS):
         raise InvalidInput(
-            f"There is no stage {text!r:.60}. Use traffic:LABEL, new-sessions or new-turns."
+            f"There is no stage {text!r:.60}. Use traffic:LABEL, new-sessions, new-turns or steps."
         )
-    if scope.kind == WORKER and name != NEW_TURNS:
+    if scope.kind != WORKER and name == STEPS:
+        raise InvalidInput(
+            f"The stage steps moves running turns to another worker, but {scope} closes on every "
+            "worker. Leave it out."
+        )
+    if scope.kind == WORKER and name not in (NEW_TURNS, STEPS):
         raise InvalidInput(
             f"The stage {name} does not apply to a worker: its partitions move to other workers, "
-            "and no turn is held. Use new-turns, or name partitions instead."
+            "and no turn is held. Use new-turns or steps, or name partitions instead."
         )
     return name
 
 
-def read_plan(stages: list[str] | str | None, scope: Scope) -> list[Stage]:
+def read_plan(stages: list[str] | str | None, scope: Scope, deadline_ms: int) -> list[Stage]:
     """Read `STAGE[=DURATION]` items. Every plan gets to new-turns, or it could never drain."""
+    if stages is None and scope.kind == WORKER:
+        return [Stage(NEW_TURNS, deadline_ms // 2), Stage(STEPS)]
     if stages is None:
-        stages = [NEW_TURNS] if scope.kind == WORKER else [NEW_SESSIONS]
+        stages = [NEW_SESSIONS]
     plan = []
     for item in filter(str.strip, stages.split(",") if isinstance(stages, str) else stages):
         name, timed, hold = item.partition("=")
         hold_ms = durations.to_ms(hold, f"The time in stage {name!r:.60}") if timed else 0
         plan.append(Stage(read_stage(name, scope), hold_ms))
     if all(stage.name != NEW_TURNS for stage in plan):
-        plan.append(Stage(NEW_TURNS))
+        plan.insert(sum(stage.name != STEPS for stage in plan), Stage(NEW_TURNS))
     names = [stage.name for stage in plan]
-    ranks = [{NEW_SESSIONS: 1, NEW_TURNS: 2}.get(name, 0) for name in names]
+    ranks = [{NEW_SESSIONS: 1, NEW_TURNS: 2, STEPS: 3}.get(name, 0) for name in names]
     if ranks != sorted(ranks) or len(set(names)) < len(names):
         raise InvalidInput(
-            "Stages must widen. Name each once, in order: traffic:LABEL, new-sessions, new-turns."
+            "Stages must widen. Name each once, in order: traffic:LABEL, new-sessions, "
+            "new-turns, steps."
         )
     return plan
 

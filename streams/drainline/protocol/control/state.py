@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from drainline.errors import InvalidInput, OverBudget, StaleControlVersion
-from drainline.protocol.control.commands import Command
+from drainline.protocol.control.commands import Command, EffectCall
 from drainline.protocol.control.restrictions import Restriction
 from drainline.protocol.policy import AcceptedLoss, Policy
 
@@ -76,6 +76,7 @@ class ControlState:
     restrictions: dict[str, Restriction] = field(default_factory=dict)
     """Those in force. The drain of a departed process stays, in case the process comes back."""
     accepted: dict[int, int] = field(default_factory=dict)
+    verdicts: dict[EffectCall, Command] = field(default_factory=dict)
     refusals: deque[Decision] = field(default_factory=lambda: deque(maxlen=20))
 
     @property

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from drainline.protocol import limits
 from drainline.protocol.contents import Contents, Seen
-from drainline.protocol.entries import Admit, Unhold
-from drainline.protocol.events import Submission
+from drainline.protocol.entries import Admit, Cancel, Unhold
+from drainline.protocol.events import REJECT, Submission
 from drainline.protocol.policy import Cordon
 from drainline.protocol.state import HELD, PartitionState
+
+_HEAVIEST_TURN = 3 * limits.MAX_ID
 
 
 @dataclass
@@ -16,6 +18,8 @@ class Arrival:
     session: str
     submission: Submission
     origin: str | None = None
+    slots: int = 0
+    """How many turns of the partition may be running or about to. The caps leave those out."""
 
 
 @dataclass
@@ -30,6 +34,46 @@ def admit(
     session, sent = arrival.session, arrival.submission
     if sent.turn_id is not None and (original := contents.seen(session, sent.turn_id, now)):
         return original
+    if sent.if_busy == REJECT and (running := state.head(session)):
+        return Refusal(
+            f"The session is busy with turn {running.turn_id!r}, and if_busy is reject. "
+            "Send this turn again when that one has finished."
+        )
+    return _enqueue(state, contents, arrival, now)
+
+
+def retry(state: PartitionState, contents: Contents, arrival: Arrival, now: int) -> Admit | Refusal:
+    """Admit a turn again, with the input and the trace that it left."""
+    session, turn_id = arrival.session, arrival.submission.turn_id or ""
+    seen = contents.seen(session, turn_id, now)
+    if seen is None:
+        return unknown_turn(session, turn_id)
+    if seen.root < 0:
+        how = "is still open" if seen.offset in state.turns else "has completed"
+        return Refusal(f"Turn {turn_id!r} {how}, so there is nothing to retry.")
+    entry = _enqueue(state, contents, arrival, now)
+    if isinstance(entry, Admit):
+        entry.retry_of, entry.root = seen.offset, seen.root
+    return entry
+
+
+def unknown_turn(session: str, turn_id: str) -> Refusal:
+    return Refusal(
+        f"Session {session!r} has no turn {turn_id!r}, or it has left the dedup window. "
+        "Check both ids with `drainline turns`."
+    )
+
+
+def interrupted(state: PartitionState, session: str) -> list[Cancel]:
+    """What a turn sent with `if_busy="interrupt"` does to those before it."""
+    turns = state.queues.get(session, {}).values()
+    return [Cancel(turn.offset) for turn in turns if not turn.cancelled]
+
+
+def _enqueue(
+    state: PartitionState, contents: Contents, arrival: Arrival, now: int
+) -> Admit | Refusal:
+    session, sent = arrival.session, arrival.submission
     cordons = _cordons_against(state, contents, session, sent.traffic)
     for cordon in cordons:
         if cordon.reject:
@@ -39,8 +83,9 @@ def admit(
             )
     queue = state.queues.get(session)
     held = bool(cordons) or bool(queue and next(reversed(queue.values())).status == HELD)
-    # A turn that can run at once never counts against the caps: a backlog is not a fault.
-    if (held or queue) and (refusal := _over_cap(state, len(queue or ()))):
+    # A turn that can run at once meets the cap only when parked turns have filled it.
+    spare = 0 if held or queue else arrival.slots + len(state.keepers)
+    if refusal := _over_cap(state, len(queue or ()), spare):
         return refusal
     return Admit(
         arrival.offset,
@@ -81,12 +126,12 @@ def _cordons_against(
     return [cordon for cordon in cordons if cordon.blocks(traffic, new)]
 
 
-def _over_cap(state: PartitionState, queued: int) -> Refusal | None:
+def _over_cap(state: PartitionState, queued: int, spare: int) -> Refusal | None:
     if queued >= limits.MAX_WAITING_IN_SESSION:
         full = f"This session already has {queued:,} open turns"
     elif (
-        len(state.turns) >= limits.MAX_WAITING_IN_PARTITION
-        or state.weight >= limits.MAX_INDEX_BYTES
+        len(state.turns) >= limits.MAX_WAITING_IN_PARTITION + spare
+        or state.weight >= limits.MAX_INDEX_BYTES + spare * _HEAVIEST_TURN
     ):
         full = f"Partition {state.partition} already has {len(state.turns):,} open turns"
     else:

@@ -1,11 +1,14 @@
 """How an admitted turn ends."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from drainline.protocol.entries import Change
-from drainline.protocol.events import ABORTED, EXPIRED
-from drainline.protocol.policy import ABORT, HANDOFF, Policy
-from drainline.protocol.state import HELD, OpenTurn, Party
+from drainline.protocol.control.commands import Command, EffectCall
+from drainline.protocol.entries import Change, Result
+from drainline.protocol.events import ABORTED, CANCELLED, EXPIRED
+from drainline.protocol.policy import ABORT, HANDOFF, STEPS, Policy
+from drainline.protocol.state import HELD, UNRESOLVED, OpenTurn, Party
+from drainline.protocol.trace import Trace
 
 
 @dataclass
@@ -20,23 +23,74 @@ class Ending:
 
 
 @dataclass
+class Pause:
+    """Stop the attempt until one of these waits has a signal, or until that time."""
+
+    waits: list[str]
+    until: int | None
+    signals_seen: int
+
+
+@dataclass
 class Handoff:
     """Stop the attempt and return the session, so that the owner adopts the turn."""
 
     drain: str | None
 
 
+Verdict = Ending | Pause | Handoff
+"""How an attempt stops."""
+
+_AGAIN = "Run it again with `drainline retry`."
+CANCELLATION = "A client cancelled or interrupted the turn."
+
+
+def on_cancel(turn: OpenTurn, running: bool, has_trace: bool) -> Ending | None:
+    """A turn that has begun something gets to hear of its cancel. Any other just ends."""
+    if not turn.cancelled or running or (has_trace and turn.attempt):
+        return None
+    return Ending(CANCELLED, CANCELLATION)
+
+
+def on_verdicts(
+    turn: OpenTurn, trace: Trace, verdicts: Mapping[EffectCall, Command]
+) -> tuple[list[Result], Ending | None]:
+    """Record what operators have said of a turn's unknown effects, and whether it goes on."""
+    said = {
+        id: verdict
+        for id in trace.intents
+        if (verdict := verdicts.get((turn.session, turn.offset, turn.attempt, id)))
+    }
+    results = [
+        Result(turn.offset, id, bool(v.happened), v.result or "null", settled_by=v.by or "operator")
+        for id, v in said.items()
+        if id in trace.pending
+    ]
+    if len(results) < len(trace.pending) or all(v.then != ABORT for v in said.values()):
+        return results, None
+    return results, Ending(
+        ABORTED, f"An operator settled its effects and aborted the turn. {_AGAIN}"
+    )
+
+
+def moves_at_next_step(policy: Policy, worker: str, process: str) -> Handoff | None:
+    for cordon in policy.cordons:
+        if STEPS in cordon.stages and cordon.scope.covers_process(worker, process):
+            return Handoff(cordon.id)
+    return None
+
+
 def on_expiry(turn: OpenTurn, now: int) -> Ending | None:
     if turn.attempt or turn.expires_at is None or now < turn.expires_at:
         return None
-    return Ending(EXPIRED, "The turn's ttl ran out before it started. Send it with a new turn_id.")
+    return Ending(EXPIRED, f"The turn's ttl ran out before it started. {_AGAIN}")
 
 
 def on_deadline(
     policy: Policy, partition: int, holder: Party, turn: OpenTurn, running: bool
 ) -> Ending | Handoff | None:
     """Decide what becomes of an open turn under the drains whose deadline has passed."""
-    if turn.status == HELD:
+    if turn.status in (HELD, UNRESOLVED):
         return None
     handoff = None
     for cordon in policy.cordons:
@@ -49,5 +103,5 @@ def on_deadline(
         ):
             outcome, when = (ABORTED, "finished") if turn.attempt else (EXPIRED, "started")
             why = f"The deadline of drain {cordon.id} passed before the turn {when}."
-            return Ending(outcome, f"{why} Send it again with a new turn_id.", drain=cordon.id)
+            return Ending(outcome, f"{why} {_AGAIN}", drain=cordon.id)
     return handoff

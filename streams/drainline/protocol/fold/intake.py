@@ -2,7 +2,16 @@
 
 from drainline.errors import UnreadableLog
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Acknowledge, Admit, Dismiss, Intake, Lost, Unhold
+from drainline.protocol.entries import (
+    Acknowledge,
+    Admit,
+    Cancel,
+    Dismiss,
+    Intake,
+    Lost,
+    Signal,
+    Unhold,
+)
 from drainline.protocol.policy import Policy
 from drainline.protocol.state import HELD, QUEUED, OpenTurn, PartitionState
 
@@ -55,6 +64,8 @@ def admit(state: PartitionState, writer: str, entry: Admit, contents: Contents |
         entry.traffic,
         entry.expires_at,
         entry.origin,
+        retry_of=entry.retry_of,
+        root=entry.root,
     )
     state.add(turn)
     if contents is not None:
@@ -74,4 +85,21 @@ def dismiss(state: PartitionState, writer: str, entry: Dismiss, _: Contents | No
     if writer != state.owner:
         return False
     state.highest_final = max(state.highest_final, entry.offset)
+    return True
+
+
+def signal(state: PartitionState, writer: str, entry: Signal, contents: Contents | None) -> bool:
+    turn = state.turns.get(entry.offset)
+    if writer != state.owner or turn is None:
+        return False
+    if contents is not None:
+        contents.signal(turn, entry)
+    return True
+
+
+def cancel(state: PartitionState, writer: str, entry: Cancel, _: Contents | None) -> bool:
+    turn = state.turns.get(entry.offset)
+    if writer != state.owner or turn is None:
+        return False
+    turn.cancelled = True
     return True

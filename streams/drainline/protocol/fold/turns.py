@@ -1,18 +1,91 @@
 """The life of an admitted turn, which only its session's holder may write."""
 
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Finish, Interrupt, Start
+from drainline.protocol.entries import (
+    Finish,
+    Intent,
+    Interrupt,
+    Mark,
+    Park,
+    Result,
+    Start,
+    Unresolved,
+)
 from drainline.protocol.events import EXPIRED
-from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState, Tally
+from drainline.protocol.state import (
+    HELD,
+    PARKED,
+    QUEUED,
+    RUNNING,
+    UNRESOLVED,
+    OpenTurn,
+    PartitionState,
+    Tally,
+)
 
 _TALLIES_REMEMBERED = 64
 
 
 def start(state: PartitionState, writer: str, entry: Start, _: Contents | None) -> bool:
     turn = _held_by(state, writer, entry.offset)
-    if turn is None or turn.status == HELD or turn is not state.head(turn.session):
+    if turn is None or turn.status in (HELD, UNRESOLVED) or turn is not state.head(turn.session):
         return False
-    turn.status, turn.attempt, turn.started_at = RUNNING, entry.attempt, entry.at
+    state.block(turn, RUNNING, [])
+    turn.attempt, turn.started_at, turn.wake_at = entry.attempt, entry.at, None
+    return True
+
+
+def mark(state: PartitionState, writer: str, entry: Mark, contents: Contents | None) -> bool:
+    turn = _held_by(state, writer, entry.offset)
+    allowed = (RUNNING, UNRESOLVED) if isinstance(entry, Result) else (RUNNING,)
+    if turn is None or turn.status not in allowed:
+        return False
+    if contents is not None:
+        contents.mark(turn, entry)
+    return True
+
+
+def intent(state: PartitionState, writer: str, entry: Intent, contents: Contents | None) -> bool:
+    if not mark(state, writer, entry, contents):
+        return False
+    state.turns[entry.offset].pending += 1
+    return True
+
+
+def result(state: PartitionState, writer: str, entry: Result, contents: Contents | None) -> bool:
+    if not mark(state, writer, entry, contents):
+        return False
+    turn = state.turns[entry.offset]
+    turn.pending -= 1
+    if turn.status == UNRESOLVED:
+        left = [effect for effect in turn.blocked_on if effect != entry.id]
+        state.block(turn, UNRESOLVED if turn.pending else QUEUED, left)
+    return True
+
+
+def park(state: PartitionState, writer: str, entry: Park, contents: Contents | None) -> bool:
+    turn = _held_by(state, writer, entry.offset)
+    if turn is None or turn.status != RUNNING or turn.pending:
+        return False
+    state.block(turn, PARKED, entry.waits)
+    turn.wake_at, turn.signals_seen = entry.until, entry.signals_seen
+    turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
+    if contents is not None:
+        contents.annotate(turn, entry.annotations)
+    return True
+
+
+def unresolved(
+    state: PartitionState, writer: str, entry: Unresolved, contents: Contents | None
+) -> bool:
+    turn = _held_by(state, writer, entry.offset)
+    if turn is None or not turn.pending:
+        return False
+    state.block(turn, UNRESOLVED, entry.effects)
+    turn.stopped_by = entry.drain
+    turn.spent_ms = 0  # A turn that timed out in an effect needs time to go on.
+    if contents is not None:
+        contents.annotate(turn, entry.annotations)
     return True
 
 
@@ -28,7 +101,8 @@ def interrupt(state: PartitionState, writer: str, entry: Interrupt, _: Contents 
 
 def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents | None) -> bool:
     turn = _held_by(state, writer, entry.offset)
-    if turn is None:
+    # An unknown outcome is never a final one, whoever says so.
+    if turn is None or turn.pending:
         return False
     state.remove(turn)
     state.highest_final = max(state.highest_final, entry.offset)

@@ -48,9 +48,12 @@ class MemoryCluster:
         self._transactions: dict[str, list[Partition]] = {}
 
     def create_topics(self, names: Names, partitions: int) -> None:
-        for topic in (names.turns, names.journal, names.completions, names.frontiers):
-            self.topics[topic] = [Partition(topic, number) for number in range(partitions)]
-        self.topics[names.control] = [Partition(names.control, 0)]
+        for topic in (names.turns, names.journal, names.completions, names.frontiers, names.chunks):
+            self.create_topic(topic, partitions)
+        self.create_topic(names.control)
+
+    def create_topic(self, topic: str, partitions: int = 1) -> None:
+        self.topics[topic] = [Partition(topic, number) for number in range(partitions)]
 
     def produce(self, record: Outgoing, writer: str | None = None) -> int:
         """Append a record, inside that writer's transaction if one is named."""

@@ -1,0 +1,65 @@
+"""What becomes of a signal or a cancel. Cordons never hold them."""
+
+from drainline.protocol import limits
+from drainline.protocol.contents import Contents
+from drainline.protocol.decide.admission import Refusal, unknown_turn
+from drainline.protocol.entries import Cancel, Signal
+from drainline.protocol.events import CANCEL, Request
+from drainline.protocol.state import OpenTurn, PartitionState
+from drainline.protocol.trace import wait_id
+
+
+def deliver(
+    state: PartitionState,
+    contents: Contents,
+    offset: int,
+    session: str,
+    request: Request,
+    sent_at: int,
+    now: int,
+) -> Signal | Cancel | Refusal:
+    seen = contents.seen(session, request.turn_id, now)
+    if seen is None:
+        return unknown_turn(session, request.turn_id)
+    turn = state.turns.get(seen.offset)
+    if turn is None:
+        return Refusal(
+            f"Turn {request.turn_id!r} has already ended, so the {request.kind} changed nothing."
+        )
+    if request.kind == CANCEL:
+        return Cancel(turn.offset)
+    assert request.name is not None
+    # Its sender's time counts, so that a signal which waited for a worker is not late.
+    at = sent_at if 0 < sent_at < now else now
+    signal = Signal(turn.offset, offset, request.name, request.value, request.wait_id, at)
+    return _refuse(state, contents, turn, signal) or signal
+
+
+def _refuse(
+    state: PartitionState, contents: Contents, turn: OpenTurn, signal: Signal
+) -> Refusal | None:
+    earlier = contents.signals(turn)
+    if len(earlier) >= limits.MAX_SIGNALS:
+        return Refusal(
+            f"Turn {turn.turn_id!r} has had {len(earlier):,} signals, which is the limit."
+        )
+    if signal.wait_id is None:
+        return None
+    trace = contents.trace(turn)
+    over = {wait_id(turn.offset, id) for id in trace.done} | {s.wait_id for s in earlier}
+    if signal.wait_id in over:
+        return Refusal(f"Wait {signal.wait_id!r} is already over, so the signal changed nothing.")
+    waits = {wait_id(turn.offset, id): wait for id, wait in trace.waits.items() if wait.name}
+    wait = waits.get(signal.wait_id)
+    if wait is None:
+        if turn.session in state.keepers:
+            return None  # Its keeper may have begun the wait in a record that is still on its way.
+        known = ", ".join(map(repr, list(waits)[:5])) or "none"
+        return Refusal(
+            f"Turn {turn.turn_id!r} has no wait {signal.wait_id!r}. Open waits: {known}."
+        )
+    if wait.name != signal.name:
+        return Refusal(f"Wait {signal.wait_id!r} is for {wait.name!r}. Send a signal of that name.")
+    if wait.until is not None and signal.at > wait.until:
+        return Refusal(f"Wait {signal.wait_id!r} has timed out, so the signal changed nothing.")
+    return None

@@ -1,0 +1,1 @@
+"""Inside one attempt: steps, effects, waits, and what the turn sends and streams."""

@@ -1,0 +1,84 @@
+"""Calling users' functions: async or plain, under the pool's clock."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from drainline.authoring.pool import is_async
+from drainline.protocol import durations
+from drainline.runtime.context import Context
+
+
+async def invoke(
+    context: Context, function: Callable[..., Any], arguments: Sequence[Any], timeout_ms: int | None
+) -> Any:
+    """Raises `TimeoutError` after `timeout_ms`. A thread cannot be stopped, only left behind."""
+    if timeout_ms is None:
+        return await call_plainly(function, arguments)
+    limit = asyncio.timeout(None)
+    try:
+        async with limit:
+            timer = context.call_later(timeout_ms, lambda: limit.reschedule(0))
+            try:
+                return await call_plainly(function, arguments)
+            finally:
+                timer.cancel()
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"no answer within {durations.describe(timeout_ms)}") from None
+        raise
+
+
+async def pause(context: Context, ms: int) -> None:
+    over = asyncio.Event()
+    timer = context.call_later(ms, over.set)
+    try:
+        await over.wait()
+    finally:
+        timer.cancel()
+
+
+def on_loop(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
+def being_cancelled() -> bool:
+    """Tells this task's own cancellation from one that leaked out of something that it awaited."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def call_plainly(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    if is_async(function):
+        return await function(*arguments)
+    result = await _in_thread(function, arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+async def _in_thread(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """A thread for each call: a shared pool would make sessions wait for strangers."""
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+    results: list[Any] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(function(*arguments))
+        except BaseException as error:
+            errors.append(error)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    await done.wait()
+    if errors:
+        raise errors[0]
+    return results[0]

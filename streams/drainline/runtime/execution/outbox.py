@@ -1,0 +1,70 @@
+"""Turns and records that commit with a turn, if it completes."""
+
+import re
+from typing import Any
+
+from drainline.errors import InvalidInput
+from drainline.ports import Outgoing
+from drainline.protocol import jsonvalue, keys, limits
+from drainline.protocol.homes import home, partition_for
+from drainline.protocol.state import OpenTurn
+from drainline.runtime.context import Context
+from drainline.wire import topics, turns
+
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+
+
+class Outbox:
+    def __init__(self, context: Context, turn: OpenTurn) -> None:
+        self._context, self._turn = context, turn
+        self._records: list[Outgoing] = []
+        self._size = 0
+
+    def send(self, session: str, fields: dict[str, Any]) -> str:
+        settings, turn = self._context.settings, self._turn
+        partition = home(limits.check_id(session, "session id"), settings.partitions)
+        sent = turns.check(fields)
+        # The same in every attempt, because the handler may pass it to an effect.
+        call = f"%send#{len(self._records)}"
+        sent.turn_id = sent.turn_id or keys.key(
+            settings.pool_id, turn.session, turn.first_offset, call
+        )
+        value = turns.encode(sent, settings.format)
+        self._add(Outgoing(self._context.names.turns, partition, session.encode(), value))
+        return sent.turn_id
+
+    def publish(self, topic: str, value: Any, key: str | bytes | None) -> None:
+        if not isinstance(topic, str) or not _TOPIC.fullmatch(topic):
+            raise InvalidInput(f"{topic!r:.80} is not the name of a Kafka topic.")
+        if topic in (spec.name(self._context.names.pool) for spec in topics.specs()):
+            raise InvalidInput(f"{topic} is the pool's own. To send a turn, use `turn.send`.")
+        if not isinstance(key, str | bytes | None):
+            raise InvalidInput(f"The key is {type(key).__name__}. Give text, bytes or None.")
+        data = value if isinstance(value, bytes) else jsonvalue.dumps(value, "The value").encode()
+        self._add(Outgoing(topic, 0, key.encode() if isinstance(key, str) else key, data))
+
+    async def place(self) -> list[Outgoing]:
+        """Check each record against its topic, so that a bad one fails this turn and no other."""
+        placed = []
+        for record in self._records:
+            info = await self._context.topics.look_up(record.topic)
+            if info is None:
+                raise InvalidInput(f"There is no topic {record.topic}. Create it, then retry.")
+            if not info.writable:
+                raise InvalidInput(f"Workers may not write {record.topic}. Grant it, then retry.")
+            limit = min(info.max_record or limits.MAX_RESULT, 2 * limits.MAX_RESULT) - 128
+            limits.check_size(_size(record), limit, f"A record for {record.topic}")
+            if record.topic != self._context.names.turns:
+                key = self._turn.session.encode() if record.key is None else record.key
+                record = record._replace(partition=partition_for(key, info.partitions))
+            placed.append(record)
+        return placed
+
+    def _add(self, record: Outgoing) -> None:
+        self._size += _size(record) + 64
+        limits.check_size(self._size, limits.MAX_OUTBOX, "What this turn sends and publishes")
+        self._records.append(record)
+
+
+def _size(record: Outgoing) -> int:
+    return len(record.key or b"") + len(record.value or b"")

@@ -1,0 +1,104 @@
+"""An attempt's line to the journal, which survives a change of writer."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from drainline.errors import InvalidInput
+from drainline.protocol import limits
+from drainline.protocol.entries import Mark, Signal, Start, Wait
+from drainline.protocol.state import OpenTurn
+from drainline.protocol.trace import Trace
+from drainline.runtime import outcomes
+from drainline.runtime.context import Context
+from drainline.runtime.replica import Replica
+from drainline.runtime.tasks import Pulse
+
+_FRAMING = 64 << 10
+"""Room beside a result for an entry's other fields."""
+
+
+class Recorder:
+    def __init__(self, context: Context, replica: Replica, turn: OpenTurn) -> None:
+        self.turn, self.closed = turn, False
+        self.on_token: Callable[[int], None] = lambda _: None
+        self._context, self._replica = context, replica
+        self._earlier = replica.contents.count_marks(turn)
+        self._written: list[Mark] = []
+        self._durable = -1
+        """How many of those are committed, or -1 until the start is."""
+        self._offset = self._token = 0
+        self._progress = Pulse()
+        start = Start(turn.offset, turn.attempt + 1, context.clock.now())
+        replica.write(start, partial(self._confirm, 0))
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self._replica.contents.trace(self.turn)
+
+    @property
+    def replays(self) -> bool:
+        return self.turn.attempt > 1 or self.turn.retry_of is not None
+
+    def signals(self) -> list[Signal]:
+        return self._replica.signals(self.turn)
+
+    def check_size(self, text: str, what: str) -> str:
+        room = self._replica.committer.room
+        limits.check_size(
+            len(text.encode()), min(limits.MAX_RESULT, max(room - _FRAMING, room // 2)), what
+        )
+        return text
+
+    def check_room(self) -> None:
+        if self.trace.length >= limits.MAX_MARKS:
+            raise InvalidInput(
+                f"This turn has recorded {self.trace.length:,} steps, which is the limit. "
+                "Go on in a new turn, with `turn.send`."
+            )
+
+    def write(self, mark: Mark) -> None:
+        if not self.closed:
+            self.trace.add(mark)
+            self._written.append(mark)
+            self._emit(len(self._written) - 1)
+
+    async def durable(self) -> None:
+        """Wait until the start, and everything written so far, is committed."""
+        count = len(self._written)
+        await self._progress.until(lambda: self._durable >= count)
+        if self.closed:
+            raise asyncio.CancelledError  # What was written last may have been dropped.
+
+    async def token(self) -> int:
+        await self._progress.until(lambda: self._durable >= 0)
+        return self._token
+
+    async def renew_token(self, mark: Mark) -> int:
+        """Commit a mark, whose offset is higher than any token that this session has had."""
+        self.write(mark)
+        await self.durable()
+        self._token = self._offset
+        self.on_token(self._token)
+        return self._token
+
+    def resume(self, replica: Replica, inherited_at: int) -> None:
+        """Go on under a writer that has inherited the session, and write again what was lost."""
+        self._replica, self.turn = replica, replica.state.turns[self.turn.offset]
+        landed = replica.contents.count_marks(self.turn) - self._earlier
+        # The failed commit hid its offsets. The inheritance is later, so it makes as good a token.
+        self._confirm(landed, inherited_at)
+        for index in range(landed, len(self._written)):
+            self._emit(index)
+
+    def _emit(self, index: int) -> None:
+        mark = self._written[index]
+        self._replica.write(mark, partial(self._confirm, index + 1))
+        if isinstance(mark, Wait) and mark.name is not None:
+            outcomes.waiting(self._context, self._replica, self.turn, mark)
+
+    def _confirm(self, count: int, offset: int) -> None:
+        if self._durable < 0:
+            self._token = offset
+        self._durable, self._offset = count, offset
+        self._progress.fire()

@@ -1,0 +1,76 @@
+"""Sends an attempt's chunks, in order and outside any transaction."""
+
+import asyncio
+from functools import partial
+
+from drainline.errors import ClusterError
+from drainline.ports import Outgoing
+from drainline.runtime.context import Context
+from drainline.runtime.execution.recorder import Recorder
+from drainline.runtime.tasks import Pulse, logger, persist
+from drainline.wire import chunks
+
+_RECORD_TARGET = 256 << 10
+
+
+class Streamer:
+    def __init__(self, context: Context, recorder: Recorder, partition: int) -> None:
+        self._context, self._recorder, self._partition = context, recorder, partition
+        self._items: list[chunks.Item] = []
+        self._keep: list[str] | None = None
+        self._sequence = self._added = self._sent = 0
+        self._task: asyncio.Task[None] | None = None
+        self._progress = Pulse()
+
+    def begin_replay(self, keep: list[str]) -> None:
+        """Tell readers that earlier attempts are stale, even if this one streams nothing."""
+        self._keep = keep
+        self._wake()
+
+    def add(self, item: chunks.Item) -> None:
+        self._items.append(item)
+        self._added += 1
+        self._wake()
+
+    async def flush(self) -> None:
+        """Wait until all so far is on the topic. What is recorded will never be streamed again."""
+        added = self._added
+        await self._progress.until(lambda: self._sent >= added and self._keep is None)
+
+    def abandon(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _wake(self) -> None:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        # Only a durable start makes sure that no other attempt has this number.
+        await self._recorder.token()
+        context, turn = self._context, self._recorder.turn
+        while self._items or self._keep is not None:
+            items = self._take()
+            batch = chunks.Chunks(
+                turn.turn_id, turn.offset, turn.attempt, self._sequence, self._keep, items
+            )
+            value = chunks.encode(batch, context.settings.format)
+            record = Outgoing(context.names.chunks, self._partition, turn.session.encode(), value)
+            try:
+                await persist(partial(context.log.append, record), "stream a turn's output")
+            except ClusterError as error:
+                logger.error("Chunks of session %r were dropped. %s", turn.session, error)
+            self._sequence, self._sent, self._keep = (
+                self._sequence + 1,
+                self._sent + len(items),
+                None,
+            )
+            self._progress.fire()
+
+    def _take(self) -> list[chunks.Item]:
+        count = size = 0
+        while count < len(self._items) and size < _RECORD_TARGET:
+            size += len(self._items[count].data) + 64
+            count += 1
+        taken, self._items = self._items[:count], self._items[count:]
+        return taken
