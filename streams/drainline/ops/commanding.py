@@ -74,7 +74,8 @@ class Desk:
         read = codec.decode(codec.encode(command))
         if isinstance(read, InvalidInput):
             raise read
-        if read.session is not None and names_scope(read) == 1:
+        # A verdict's session is no scope, and its turn has just been found in the journal.
+        if read.session is not None and names_scope(read) == 1 and read.action != "resolve":
             state = await self.control.refresh()
             scopes = [(r.scope.kind, r.scope.name) for r in state.restrictions.values()]
             # A plain producer can cordon any session, and that must be possible to lift.

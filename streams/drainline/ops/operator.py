@@ -9,13 +9,17 @@ from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
 from drainline.client.connected import Connected
-from drainline.ops import commanding, drain
+from drainline.errors import InvalidInput
+from drainline.ops import commanding, drain, resolving, retrying
 from drainline.ops.audit import AuditEvent, read_audit
 from drainline.ops.commanding import Desk, FenceReceipt, LossReceipt, Receipt
 from drainline.ops.progress import DrainReport
+from drainline.ops.resolving import Resolution, UnknownEffect
+from drainline.ops.retrying import Rerun
 from drainline.ops.status import Status, read_status
 from drainline.ops.why import Explanation, explain
 from drainline.ports import Log
+from drainline.protocol import jsonvalue
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import Settings
 from drainline.protocol.durations import Duration, to_seconds
@@ -116,6 +120,58 @@ class Operator(Connected[Desk]):
         """Accept the input that a partition has lost so far, so that it blocks no drain."""
         command = _command("accept-loss", signed)
         return await commanding.accept_loss(self._linked(), partition, command)
+
+    async def unresolved(self) -> list[UnknownEffect]:
+        """The effects that need reconciliation, oldest first. This reads every journal in full."""
+        return await resolving.find_unresolved(self._linked())
+
+    async def resolve(
+        self,
+        session: str,
+        turn_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        effect: str | None = None,
+        then: str = "continue",
+        wait_timeout: Duration = 0,
+        **signed: Unpack[Signed],
+    ) -> Resolution:
+        """Say whether an unknown effect happened. The first verdict on a call stands.
+
+        The handler gets `result` if it did, and calls the effect again if it did not, unless `then`
+        is "abort". `effect` is an id or a name, needed if several are unknown. A turn that is still
+        queued or running gets `wait_timeout` to come to need the verdict. Heed the `warnings`.
+        """
+        desk = self._linked()
+        if not isinstance(happened, bool):
+            raise InvalidInput(f"happened is {happened!r:.60}. Give True or False.")
+        text = None if result is None else jsonvalue.dumps(result, "The result")
+        said = {"effect": effect, "happened": happened, "result": text, "then": then}
+        verdict = replace(_command("resolve", signed, **said), session=session)
+        patience = to_seconds(wait_timeout, "The wait timeout")
+        return await resolving.resolve(desk, turn_id, verdict, patience)
+
+    async def retry(
+        self,
+        session: str | None = None,
+        turn_id: str | None = None,
+        *,
+        outcome: str | None = None,
+        since: Duration | None = None,
+        dry_run: bool = False,
+    ) -> list[Rerun]:
+        """Run one ended turn again, or all that ended as `outcome` at most `since` ago.
+
+        A rerun keeps the turn's id, the steps and effects that succeeded, and its effects' keys.
+        This waits briefly to hear whether each was admitted, and not for its outcome.
+        """
+        desk = self._linked()
+        if session is not None and turn_id is not None and outcome is None and since is None:
+            return [await retrying.retry_one(desk, session, turn_id, dry_run)]
+        if session is None and turn_id is None and outcome is not None and since is not None:
+            return await retrying.retry_many(desk, outcome, since, dry_run)
+        raise InvalidInput("Name either a session and a turn_id, or an outcome and since when.")
 
     async def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
         """Finished turns, oldest first, then open ones. See `TurnFilters`."""

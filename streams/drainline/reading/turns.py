@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict, Unpack
 
 from drainline.errors import InvalidInput
@@ -65,6 +65,8 @@ class TurnRow:
     started_at: int | None = None
     finished_at: int | None = None
     error: str | None = None
+    blocked_on: list[str] = field(default_factory=list)
+    wake_at: int | None = None
 
 
 @dataclass

@@ -5,17 +5,24 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Any
 
 from drainline.authoring.pool import Pool
 from drainline.client import Client
+from drainline.errors import InvalidInput
+from drainline.ops.operator import Operator
+from drainline.ops.resolving import Resolution
 from drainline.protocol.control.commands import Command
 from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.events import REJECTED, Completion
 from drainline.reading.control import open_control
+from drainline.reading.scan import open_reader
 from drainline.runtime.context import Identity
 from drainline.runtime.worker import serve
 from drainline.testing.crashes import AFTER_CALL, Crashes
 from drainline.testing.harness import Harness, RunWorker
 from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, MovableClock
+from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
 _QUIET_ROUNDS = 100
@@ -57,6 +64,44 @@ class MemoryPool(Harness):
         armed: asyncio.Future[None] = asyncio.Future()
         armed.set_result(None)
         return armed
+
+    async def resolve(
+        self,
+        session: str,
+        turn_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        effect: str | None = None,
+        then: str = "continue",
+    ) -> Resolution:
+        """Wait until the turn needs reconciliation, then settle it as `drainline resolve` does."""
+        await self._settle()
+        async with Operator.on_log(self.log, self.pool) as operator:
+            return await operator.resolve(
+                session,
+                turn_id,
+                happened=happened,
+                result=result,
+                effect=effect,
+                then=then,
+                wait_timeout="10s",
+            )
+
+    async def retry(self, session: str, turn_id: str) -> Completion:
+        """Run an ended turn again, as `drainline retry` does, and wait for the final outcome."""
+        await self._settle()
+        async with Operator.on_log(self.log, self.pool) as operator:
+            [rerun] = await operator.retry(session, turn_id)
+        if rerun.result == REJECTED:
+            raise InvalidInput(rerun.detail)
+        async with open_reader(self.log) as reader:
+            feed = reader.follow(Names(self.pool.name).completions, rerun.partition, 0)
+            while True:
+                for record in (await feed.next()).records:
+                    event = decode_completion(record.value)
+                    if event.is_final and event.offset == rerun.offset:
+                        return event
 
     async def _prepare(self, cleanup: AsyncExitStack) -> tuple[RunWorker, Client]:
         names = Names(self.pool.name)

@@ -1,0 +1,212 @@
+"""Effects of which nobody knows the outcome, and operators' verdicts on them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from drainline.errors import InvalidInput
+from drainline.ops.commanding import Desk
+from drainline.ops.journals import Journal
+from drainline.ops.sessions import count_unread
+from drainline.protocol import limits
+from drainline.protocol.control.commands import Command
+from drainline.protocol.control.state import ControlState
+from drainline.protocol.decide.admission import unknown_turn
+from drainline.protocol.homes import home
+from drainline.protocol.state import QUEUED, RUNNING, UNRESOLVED, OpenTurn
+from drainline.wire import control as codec
+
+_NO_FENCE = (
+    'An operator\'s "no" raises no fence, so a frozen worker could still make the call. '
+    "Make sure that the process which began it is dead.",
+    "If a fenced resource holds this key as half done, it refuses the rerun until you `forget` "
+    "the key there. See docs/fencing.md.",
+)
+
+
+@dataclass
+class UnknownEffect:
+    """A call that began, and may or may not have happened."""
+
+    partition: int
+    offset: int
+    session: str
+    turn_id: str
+    attempt: int
+    effect: str
+    """Its id within the turn."""
+    name: str
+    key: str
+    """The idempotency key to look for at the resource."""
+    since: int
+    """When the call began, in epoch ms."""
+    why: str
+    command: str
+    """What settles it, once `--happened` or `--not-happened` is added."""
+    verdict: str | None = None
+    """What an operator has already said, if no worker has applied that yet."""
+
+
+@dataclass
+class Resolution:
+    """A verdict that stands."""
+
+    session: str
+    turn_id: str
+    effect: str
+    key: str
+    happened: bool
+    then: str
+    applied: bool
+    """Whether the session's holder has recorded it yet. If not, it will."""
+    detail: str
+    remaining: list[UnknownEffect] = field(default_factory=list)
+    """The turn's other effects that still need a verdict."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def command_line(pool: str, session: str, turn_id: str, effect: str | None = None) -> str:
+    """The start of the command that settles an effect, safe to paste into a shell."""
+    ids = shlex.join([session, turn_id])
+    option = "" if effect is None else f" {shlex.quote(f'--effect={effect}')}"
+    return f"drainline resolve {pool} {ids}{option}"
+
+
+def unknown_effects(
+    pool: str, journal: Journal, control: ControlState, turn: OpenTurn
+) -> list[UnknownEffect]:
+    trace, effects = journal.contents.trace(turn), []
+    cut_short = f"the deadline of drain {turn.stopped_by} passed" if turn.stopped_by else None
+    for id, doubt in trace.pending.items():
+        intent = trace.intents[id]
+        verdict = control.verdicts.get((turn.session, turn.offset, turn.attempt, id))
+        effects.append(
+            UnknownEffect(
+                journal.state.partition,
+                turn.offset,
+                turn.session,
+                turn.turn_id,
+                turn.attempt,
+                id,
+                intent.name,
+                intent.key,
+                intent.at,
+                doubt or f"{cut_short or 'its attempt stopped'} during the call",
+                command_line(pool, turn.session, turn.turn_id, id if turn.pending > 1 else None),
+                None if verdict is None else _said(verdict),
+            )
+        )
+    return effects
+
+
+async def find_unresolved(desk: Desk) -> list[UnknownEffect]:
+    found: list[UnknownEffect] = []
+    for partition in range(desk.control.state.settings.partitions):
+        # Twice, so that only the sessions in question are ever held in memory.
+        turns = (await Journal(desk, partition).catch_up()).state.turns.values()
+        if sessions := {turn.session for turn in turns if turn.status == UNRESOLVED}:
+            journal = await Journal(desk, partition, sessions).catch_up()
+            control = await desk.control.refresh()
+            for turn in journal.state.turns.values():
+                if turn.status == UNRESOLVED and turn.session in sessions:
+                    found += unknown_effects(desk.names.pool, journal, control, turn)
+    return sorted(found, key=lambda effect: effect.since)
+
+
+async def resolve(desk: Desk, turn_id: str, verdict: Command, patience: float = 0) -> Resolution:
+    """`verdict.effect` may be an id, a name or None. A busy turn gets `patience` seconds."""
+    session = limits.check_id(verdict.session, "session id")
+    limits.check_id(turn_id, "turn_id")
+    partition = home(session, desk.control.state.settings.partitions)
+    journal = await Journal(desk, partition, [session]).catch_up()
+
+    def at_rest() -> bool:
+        turn = journal.open_turn(session, turn_id)
+        return turn is None or turn.status not in (QUEUED, RUNNING)
+
+    await journal.until(at_rest, patience)
+    control, turn = await desk.control.refresh(), journal.open_turn(session, turn_id)
+    if turn is None or turn.status != UNRESOLVED:
+        raise InvalidInput(await _nothing_to_resolve(desk, journal, session, turn_id))
+    effects = unknown_effects(desk.names.pool, journal, control, turn)
+    chosen = _choose(effects, verdict.effect)
+    verdict = replace(verdict, offset=turn.offset, attempt=turn.attempt, effect=chosen.effect)
+    if verdict.result is not None:
+        limits.check_size(len(codec.encode(verdict)), codec.MAX_COMMAND, "With its result, resolve")
+    decision = await desk.send(verdict)
+    applied = await journal.until(
+        lambda: (
+            turn.offset not in journal.state.turns
+            or turn.attempt != chosen.attempt
+            or chosen.effect not in journal.contents.trace(turn).pending
+        )
+    )
+    if applied:
+        progress = "The verdict was applied."
+    elif control.present():
+        progress = "The verdict stands, but no worker has applied it yet. Check the workers."
+    else:
+        progress = "No worker is running: the verdict stands, and takes effect when one does."
+    return Resolution(
+        session,
+        turn_id,
+        chosen.effect,
+        chosen.key,
+        bool(verdict.happened),
+        control.verdicts[session, chosen.offset, chosen.attempt, chosen.effect].then or "",
+        applied,
+        f"{decision.detail} {progress}",
+        [effect for effect in effects if effect is not chosen and effect.verdict is None],
+        [] if verdict.happened else list(_NO_FENCE),
+    )
+
+
+def _choose(effects: Sequence[UnknownEffect], wanted: str | None) -> UnknownEffect:
+    if wanted is None:
+        fitting = [effect for effect in effects if effect.verdict is None] or [effects[0]]
+    else:
+        by_id = [effect for effect in effects if effect.effect == wanted]
+        fitting = by_id or [effect for effect in effects if effect.name == wanted]
+    turn, ids = f"Turn {effects[0].turn_id!r}", ", ".join(repr(e.effect) for e in effects[:10])
+    if not fitting:
+        raise InvalidInput(f"{turn} has no unknown effect {wanted!r:.60}. Unknown: {ids}.")
+    if len(fitting) > 1:
+        named = "" if wanted is None else f" named {wanted!r}"
+        raise InvalidInput(
+            f"{turn} has {len(fitting)} unknown effects{named}. Pass `--effect` one of {ids}."
+        )
+    if fitting[0].verdict is not None:
+        raise InvalidInput(
+            f"Effect {fitting[0].effect!r} is already settled: {fitting[0].verdict}."
+        )
+    return fitting[0]
+
+
+async def _nothing_to_resolve(desk: Desk, journal: Journal, session: str, turn_id: str) -> str:
+    state, turn = journal.state, journal.open_turn(session, turn_id)
+    seen = journal.contents.seen(session, turn_id, now=0)  # However long ago it ended.
+    if seen is None:
+        if await count_unread(desk.log, desk.names, state.partition, session, state.position):
+            return (
+                f"No worker has read a turn {turn_id!r} of session {session!r} yet, so there is "
+                "nothing to resolve."
+            )
+        return unknown_turn(session, turn_id).reason
+    how = "has ended" if turn is None else f"is {turn.status}"
+    if turn is not None and turn.pending:
+        return (
+            f"Turn {turn_id!r} {how}, and its effect may still be under way. If its worker has "
+            "died, start one: it adopts the turn, which then needs reconciliation."
+        )
+    for (owner, offset, _, id), verdict in reversed(desk.control.state.verdicts.items()):
+        if (owner, offset) == (session, seen.offset):
+            return f"Turn {turn_id!r} {how}, and {id!r} is already settled: {_said(verdict)}."
+    return (
+        f"Turn {turn_id!r} {how}, so there is nothing to resolve. "
+        f"`drainline resolve {desk.names.pool}` lists what needs reconciliation."
+    )
+
+
+def _said(verdict: Command) -> str:
+    said = "happened" if verdict.happened else "did not happen"
+    return f"{verdict.by or 'an operator'} said it {said}"

@@ -1,0 +1,150 @@
+"""Ask for ended turns to run again, and see what their owners make of it."""
+
+import asyncio
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from drainline.errors import InvalidInput
+from drainline.ops.commanding import Desk
+from drainline.ops.journals import Journal
+from drainline.ops.sessions import records
+from drainline.ports import Outgoing
+from drainline.protocol.decide.admission import unknown_turn
+from drainline.protocol.durations import Duration
+from drainline.protocol.entries import Admit, Dismiss, Entry
+from drainline.protocol.events import REJECTED, RETRIABLE, RETRY, Request
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id
+from drainline.reading.scan import open_reader
+from drainline.reading.turns import TurnRow, find_turns
+from drainline.wire import turns
+
+PLANNED, SKIPPED, PENDING, ADMITTED = "planned", "skipped", "pending", "admitted"
+
+
+@dataclass
+class Rerun:
+    """What came of retrying one turn."""
+
+    session: str
+    turn_id: str
+    partition: int
+    retry_of: int
+    """The input offset of the run that ended."""
+    ended_at: int
+    result: str = PLANNED
+    """admitted, rejected, pending (no owner has read it yet), skipped, or planned (a dry run)."""
+    detail: str | None = None
+    offset: int | None = None
+    """Of the request on the turns topic, which is that of the rerun and of its completion."""
+
+
+async def retry_one(desk: Desk, session: str, turn_id: str, dry_run: bool) -> Rerun:
+    partition = home(check_id(session, "session id"), desk.control.state.settings.partitions)
+    check_id(turn_id, "turn_id")
+    journal = await Journal(desk, partition, [session]).catch_up()
+    seen = journal.contents.seen(session, turn_id, _now())
+    if seen is None:
+        raise InvalidInput(unknown_turn(session, turn_id).reason)
+    if seen.root < 0:
+        turn = journal.state.turns.get(seen.offset)
+        how = "has completed" if turn is None else f"is still open ({turn.status})"
+        raise InvalidInput(f"Turn {turn_id!r} {how}, so there is nothing to retry.")
+    rerun = Rerun(session, turn_id, partition, seen.offset, seen.at)
+    await _request(desk, journal, [rerun], dry_run)
+    await _hear(desk, [(journal, [rerun])])
+    return rerun
+
+
+async def retry_many(desk: Desk, outcome: str, since: Duration, dry_run: bool) -> list[Rerun]:
+    if outcome.strip().lower() not in RETRIABLE:
+        raise InvalidInput(
+            f"Turns with the outcome {outcome!r:.60} cannot be retried. "
+            f"Use one of {', '.join(RETRIABLE)}."
+        )
+    control = await desk.control.refresh()
+    ended: dict[int, list[TurnRow]] = defaultdict(list)
+    for row in await find_turns(desk.log, desk.names, control, outcome=outcome, since=since):
+        ended[row.partition].append(row)
+    # All is read before anything is sent, so that a failure to read changes nothing.
+    plans = []
+    for partition, rows in ended.items():
+        journal = await Journal(desk, partition, {row.session for row in rows}).catch_up()
+        plans.append((journal, _plan(journal, rows)))
+    for journal, reruns in plans:
+        await _request(desk, journal, [r for r in reruns if r.result == PLANNED], dry_run)
+    await _hear(desk, plans)
+    return list(heapq.merge(*(reruns for _, reruns in plans), key=lambda rerun: rerun.ended_at))
+
+
+def _plan(journal: Journal, rows: Sequence[TurnRow]) -> list[Rerun]:
+    """Each turn once, in the order in which they were first sent."""
+    newest = {(row.session, row.turn_id or ""): row for row in sorted(rows, key=lambda r: r.offset)}
+    now, placed = _now(), []
+    for (session, turn_id), row in newest.items():
+        rerun = Rerun(session, turn_id, row.partition, row.offset, row.finished_at or 0)
+        seen = journal.contents.seen(session, turn_id, now)
+        if seen is None:
+            rerun.result, rerun.detail = SKIPPED, "It has left the dedup window. Send it anew."
+        elif seen.offset != row.offset:
+            rerun.result, rerun.detail = SKIPPED, "A later run has superseded it."
+        placed.append((seen.root if seen and rerun.result == PLANNED else row.offset, rerun))
+    return [rerun for _, rerun in sorted(placed, key=lambda pair: pair[0])]
+
+
+async def _request(desk: Desk, journal: Journal, reruns: Sequence[Rerun], dry_run: bool) -> None:
+    log, topic, partition = desk.log, desk.names.turns, journal.state.partition
+    unread = await _unread_requests(desk, journal, {rerun.session.encode() for rerun in reruns})
+    for rerun in reruns:
+        key = rerun.session.encode()
+        # A second request would run the turn a third time, should the first rerun fail at once.
+        if (offset := unread.get((key, rerun.turn_id))) is not None:
+            rerun.detail = "A retry was already on its way, so no other was sent."
+        elif dry_run:
+            continue
+        else:
+            value = turns.encode(Request(RETRY, rerun.turn_id), desk.control.state.settings.format)
+            offset = await log.append(Outgoing(topic, partition, key, value))
+        rerun.result, rerun.offset = PENDING, offset
+
+
+async def _unread_requests(
+    desk: Desk, journal: Journal, keys: set[bytes]
+) -> dict[tuple[bytes, str], int]:
+    log, state, found = desk.log, journal.state, {}
+    async with open_reader(log) as reader:
+        async for record in records(log, reader, desk.names.turns, state.partition, state.position):
+            if record.key is not None and record.key in keys:
+                with suppress(InvalidInput):
+                    sent = turns.decode(record.value)
+                    if isinstance(sent, Request) and sent.kind == RETRY:
+                        found[record.key, sent.turn_id] = record.offset
+    return found
+
+
+async def _hear(desk: Desk, plans: Sequence[tuple[Journal, Sequence[Rerun]]]) -> None:
+    await desk.control.refresh()
+    await asyncio.gather(*(_hear_from(journal, reruns) for journal, reruns in plans))
+
+
+async def _hear_from(journal: Journal, reruns: Sequence[Rerun]) -> None:
+    pending = {rerun.offset: rerun for rerun in reruns if rerun.result == PENDING}
+
+    def observe(entry: Entry) -> None:
+        if isinstance(entry, Admit | Dismiss) and (rerun := pending.pop(entry.offset, None)):
+            if isinstance(entry, Dismiss):
+                rerun.result, rerun.detail = REJECTED, entry.reason
+            else:
+                rerun.result = ADMITTED
+                rerun.detail = "It is held until a cordon is lifted." if entry.held else None
+
+    journal.observer = observe
+    await journal.until(lambda: not pending)
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
