@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from drainline.authoring.turn import Session as Session
     from drainline.authoring.turn import Turn as Turn
     from drainline.client import Client as Client
+    from drainline.client import Delivery as Delivery
     from drainline.client import SyncClient as SyncClient
     from drainline.client import TurnHandle as TurnHandle
     from drainline.errors import ClusterError as ClusterError
@@ -42,6 +43,7 @@ _HOMES = {
     "Client": "client",
     "ClusterError": "errors",
     "Completion": "protocol.events",
+    "Delivery": "client",
     "DrainReport": "ops.progress",
     "DrainlineError": "errors",
     "Effect": "authoring.effect",

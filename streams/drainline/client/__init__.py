@@ -2,6 +2,7 @@
 
 from drainline.client.client import Client
 from drainline.client.handle import TurnHandle
+from drainline.client.requests import Delivery
 from drainline.client.sync import SyncClient, SyncTurnHandle
 
-__all__ = ["Client", "SyncClient", "SyncTurnHandle", "TurnHandle"]
+__all__ = ["Client", "Delivery", "SyncClient", "SyncTurnHandle", "TurnHandle"]

@@ -4,20 +4,20 @@ import asyncio
 import uuid
 from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from drainline.client.connected import Connected
 from drainline.client.handle import TurnHandle
 from drainline.client.inbox import Inbox
+from drainline.client.link import Link
 from drainline.client.lookups import Lookups
+from drainline.client.requests import Requests
 from drainline.client.tasks import Tasks, join
 from drainline.errors import ClientClosed
 from drainline.ports import Log, Outgoing
-from drainline.protocol.control.state import Settings
 from drainline.protocol.durations import Duration, to_seconds
-from drainline.protocol.events import Completion
+from drainline.protocol.events import QUEUE, Completion
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.reading.control import open_control
@@ -29,18 +29,7 @@ from drainline.wire import turns
 T = TypeVar("T")
 
 
-@dataclass
-class _Link:
-    """What a client has while it is open."""
-
-    log: Log
-    settings: Settings
-    inbox: Inbox
-    lookups: Lookups
-    tasks: Tasks
-
-
-class Client(Connected[_Link]):
+class Client(Connected[Link]):
     """Sends turns to one pool. Open one for the life of your process, and share it among tasks.
 
         async with Client("support") as client:
@@ -59,22 +48,25 @@ class Client(Connected[_Link]):
         ttl: Duration | None = None,
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        if_busy: str = QUEUE,
     ) -> TurnHandle:
         """Send a turn, and return once the broker has it. Turns land in the order submitted.
 
         `turn_id` is the idempotency key: give one if you may retry. A turn that has not started
         within `ttl` expires. `traffic` is a class that drains can close first, and `metadata`
-        comes back on the completion.
+        comes back on the completion. If the session has open turns, `if_busy` decides: `queue`
+        behind them, `reject` this turn, or `interrupt`, which cancels them.
         """
         link = self._linked()
         partition = _home(link, session)
         turn_id = uuid.uuid4().hex if turn_id is None else turn_id
         options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
-        value = turns.encode(turns.check({"input": input, **options}), link.settings.format)
+        sent = turns.check({"input": input, "if_busy": if_busy, **options})
+        value = turns.encode(sent, link.settings.format)
         record = Outgoing(self._names.turns, partition, session.encode(), value)
         # Nothing may suspend before the append, or concurrent submits could change places.
         slot = await link.inbox.send(session, partition, partial(link.log.append, record))
-        return TurnHandle(self.pool, session, turn_id, link.lookups, link.tasks, slot)
+        return TurnHandle(link, session, partition, turn_id, slot)
 
     async def ask(
         self,
@@ -85,6 +77,7 @@ class Client(Connected[_Link]):
         ttl: Duration | None = None,
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        if_busy: str = QUEUE,
         timeout: Duration | None = None,
     ) -> Completion:
         """`submit`, then `result`. The timeout counts from now, but never cuts the send short."""
@@ -92,16 +85,20 @@ class Client(Connected[_Link]):
         now = asyncio.get_running_loop().time
         began = now()
         sent = await self.submit(
-            session, input, turn_id=turn_id, ttl=ttl, traffic=traffic, metadata=metadata
+            session,
+            input,
+            turn_id=turn_id,
+            ttl=ttl,
+            traffic=traffic,
+            metadata=metadata,
+            if_busy=if_busy,
         )
         return await sent.result(None if seconds is None else max(0, began + seconds - now()))
 
     def turn(self, session: str, turn_id: str) -> TurnHandle:
-        """A handle on a turn that any process has sent, or is yet to send."""
+        """A handle on a turn that any process has sent, or is yet to send, or on its retry."""
         link = self._linked()
-        partition = _home(link, session)
-        search = partial(link.lookups.by_id, session, partition, check_id(turn_id, "turn_id"))
-        return TurnHandle(self.pool, session, turn_id, link.lookups, link.tasks, search)
+        return TurnHandle(link, session, _home(link, session), check_id(turn_id, "turn_id"), None)
 
     async def session(self, id: str) -> SessionView:
         """A session's committed state, history and open turns. This reads its whole journal."""
@@ -119,7 +116,7 @@ class Client(Connected[_Link]):
 
         return await _read(link, find())
 
-    async def _open(self, log: Log, cleanup: AsyncExitStack) -> _Link:
+    async def _open(self, log: Log, cleanup: AsyncExitStack) -> Link:
         topic = self._names.completions
         async with open_control(log, self._names) as control:
             settings = control.state.settings
@@ -133,15 +130,16 @@ class Client(Connected[_Link]):
         cleanup.callback(inbox.end, partitions, ClientClosed())
         for partition in partitions:
             tasks.spawn(inbox.follow(reader, partition, extents[partition].stable))
-        return _Link(log, settings, inbox, lookups, tasks)
+        requests = Requests(log, self._names.journal, reader, tasks)
+        return Link(log, self._names, settings, inbox, lookups, requests, tasks)
 
-    def _linked(self) -> _Link:
+    def _linked(self) -> Link:
         if self._link is None and self._closed:
             raise ClientClosed
         return super()._linked()
 
 
-async def _read(link: _Link, work: Coroutine[Any, Any, T]) -> T:
+async def _read(link: Link, work: Coroutine[Any, Any, T]) -> T:
     """Run a read that ends when either its caller or the client does."""
     task = link.tasks.spawn(work)
     try:
@@ -150,5 +148,5 @@ async def _read(link: _Link, work: Coroutine[Any, Any, T]) -> T:
         task.cancel()
 
 
-def _home(link: _Link, session: str) -> int:
+def _home(link: Link, session: str) -> int:
     return home(check_id(session, "session id"), link.settings.partitions)

@@ -1,38 +1,62 @@
 """One turn, as its sender sees it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from drainline.client.inbox import Slot
-from drainline.client.lookups import Lookups
-from drainline.client.tasks import Tasks, join
-from drainline.errors import DrainlineError, ResultTimeout
+from drainline.client.link import Link
+from drainline.client.requests import Delivery
+from drainline.client.tasks import Errand
+from drainline.errors import ResultTimeout
+from drainline.ports import Outgoing
 from drainline.protocol.durations import Duration, to_seconds
-from drainline.protocol.events import DUPLICATE, REJECTED, Completion
+from drainline.protocol.events import (
+    CANCEL,
+    DUPLICATE,
+    REJECTED,
+    RETRIABLE,
+    RETRY,
+    SIGNAL,
+    Completion,
+)
+from drainline.wire import turns
 
-Search = Callable[[], Coroutine[Any, Any, Slot]]
+
+class _Lead:
+    """Where the turn's events are expected: in a known slot, or in one that a search finds."""
+
+    def __init__(self, link: Link, source: Slot | Callable[[], Coroutine[Any, Any, Slot]]) -> None:
+        self._link = link
+        self._source = source if isinstance(source, Slot) else Errand(link.tasks, source)
+        self._review: Errand[set[str]] | None = None
+
+    async def slot(self) -> Slot:
+        return self._source if isinstance(self._source, Slot) else await self._source.result()
+
+    async def over(self) -> set[str]:
+        """The ids of events that are not final, which the search found too late to matter."""
+        if isinstance(self._source, Slot):
+            return set()
+        review = partial(self._link.lookups.over, await self.slot())
+        self._review = self._review or Errand(self._link.tasks, review)
+        return await self._review.result()
 
 
 class TurnHandle:
     """From `Client.submit` or `Client.turn`. Dropping it does not affect the turn."""
 
-    def __init__(
-        self,
-        pool: str,
-        session: str,
-        id: str,
-        lookups: Lookups,
-        tasks: Tasks,
-        source: Slot | Search,
-    ) -> None:
+    def __init__(self, link: Link, session: str, partition: int, id: str, slot: Slot | None):
         self.session, self.id = session, id
-        self._pool, self._lookups, self._tasks = pool, lookups, tasks
-        self._source = source
-        self._search: asyncio.Task[Slot] | None = None
-        self._may_be_resent = not isinstance(source, Slot)
+        self._link, self._partition = link, partition
+        self._lead = _Lead(link, slot or partial(link.lookups.by_id, session, partition, id))
+        self._by_id = self._may_be_resent = slot is None
+        self._failure: tuple[Completion, Slot] | None = None
+        """The last outcome that a retry may replace."""
         self._outcome: Completion | None = None
+        self._told: set[str] = set()
 
     def __repr__(self) -> str:
         return f"TurnHandle(session={self.session!r}, id={self.id!r})"
@@ -43,37 +67,85 @@ class TurnHandle:
         A failed turn is returned, not raised; see `Completion.raise_for_outcome`. After `timeout`
         this raises `ResultTimeout`, the turn goes on, and you may call this again.
         """
-        seconds = None if timeout is None else to_seconds(timeout, "The timeout")
-        try:
-            async with asyncio.timeout(seconds):
-                while self._outcome is None:
-                    await self._advance()
-        except TimeoutError:
-            raise ResultTimeout(self._pool, self.session, self.id) from None
+        async with self._within(timeout):
+            while self._outcome is None:
+                await self._advance(self._lead)
         return self._outcome
 
-    async def _advance(self) -> None:
+    async def waiting(self, timeout: Duration | None = None) -> Completion:
+        """The next `waiting` or `needs_reconciliation` event, or else the final one.
+
+        Each is returned once, in order, also if it was written before this call. For a turn that
+        was sent elsewhere, those that are already over are left out. `timeout` is as in `result`.
+        """
+        async with self._within(timeout):
+            while True:
+                lead = self._lead
+                slot, over = await lead.slot(), await lead.over()
+                for event in slot.pauses():
+                    if event.event_id not in self._told and event.event_id not in over:
+                        self._told.add(event.event_id)
+                        return event
+                if lead is self._lead and self._outcome is not None:
+                    return self._outcome
+                await (self._advance(lead) if slot.settled else slot.news())
+
+    async def signal(
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        wait_id: str | None = None,
+        timeout: Duration | None = "2s",
+    ) -> Delivery:
+        """Answer the turn's `wait_for(name)`. A signal that comes early is kept.
+
+        With the `wait_id` of a `waiting` event it answers that wait alone, so a double click
+        approves nothing else. A refusal is returned, not raised. If no worker answers within
+        `timeout`, the signal is `pending` and stays queued. A timeout of 0 does not look.
+        """
+        return await self._request(timeout, kind=SIGNAL, name=name, value=value, wait_id=wait_id)
+
+    async def cancel(self, *, timeout: Duration | None = "2s") -> Delivery:
+        """Ask the turn to stop. `result` tells how it ended, and `signal` explains the rest."""
+        return await self._request(timeout, kind=CANCEL)
+
+    async def _request(self, timeout: Duration | None, **fields: Any) -> Delivery:
+        link, seconds = self._link, _seconds(timeout)
+        request = turns.check_request({"turn_id": self.id, **fields})
+        value = turns.encode(request, link.settings.format)
+        record = Outgoing(link.names.turns, self._partition, self.session.encode(), value)
+        return await link.requests.send(record, seconds)
+
+    @asynccontextmanager
+    async def _within(self, timeout: Duration | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(_seconds(timeout)):
+                yield
+        except TimeoutError:
+            raise ResultTimeout(self._link.names.pool, self.session, self.id) from None
+
+    async def _advance(self, lead: _Lead) -> None:
         """Take one step towards the outcome. Several callers may be here at once."""
-        source = self._source
-        slot = source if isinstance(source, Slot) else await self._find(source)
+        slot = await lead.slot()
         event = await slot.wait()
-        if self._source is not source:
+        if self._lead is not lead or self._outcome is not None:
             return
-        self._search = None
+        lookups, standing = self._link.lookups, self._failure and self._failure[0]
         if event.outcome == DUPLICATE:
-            self._source = partial(self._lookups.original, event)
+            search = partial(lookups.original, event)
         elif event.outcome == REJECTED and self._may_be_resent:
-            self._source = partial(self._lookups.resend, event, slot)
+            search = partial(lookups.resend, event, slot)
+        elif event.kind == RETRY and self._failure is not None:
+            search = partial(lookups.retry, *self._failure, event.offset)  # That one was refused.
+        elif event.outcome in RETRIABLE and self._by_id and event != standing:
+            self._failure = event, slot
+            search = partial(lookups.retry, event, slot, event.offset)
         else:
             self._outcome = event
-        self._may_be_resent = False
+            return
+        self._lead, self._may_be_resent = _Lead(self._link, search), False
 
-    async def _find(self, search: Search) -> Slot:
-        # The search outlives a timeout, so that polling with short ones still gets somewhere.
-        task = self._search = self._search or self._tasks.spawn(search())
-        try:
-            return await join(task)
-        except DrainlineError:
-            if self._search is task:
-                self._search = None
-            raise
+
+def _seconds(timeout: Duration | None) -> float | None:
+    return None if timeout is None else to_seconds(timeout, "The timeout")

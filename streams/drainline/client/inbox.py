@@ -1,4 +1,4 @@
-"""Follows the completions topic, and hands each final event to whoever cares about its turn.
+"""Follows the completions topic, and hands each event to whoever cares about its turn.
 
 Interest is held weakly: a turn whose handle was dropped costs neither memory nor decoding.
 """
@@ -20,36 +20,55 @@ class _Session:
     """Lives as long as one of the session's slots or sends does."""
 
     def __init__(self) -> None:
-        self.sends: dict[object, list[Completion]] = {}
+        self.sends: dict[object, list[tuple[int, Completion]]] = {}
         """The events that arrived during each append, whose offset is not known yet."""
 
 
 class Slot:
-    """The most telling final event so far for one input offset, or for one turn id."""
+    """For one input offset or turn id: the most telling final event, and those not final."""
 
     def __init__(self, session: _Session, partition: int) -> None:
         self.partition = partition
         self.event: Completion | None = None
         self._session = session
+        self._pauses: dict[int, Completion] = {}
         self._error: DrainlineError | None = None
-        self._settled = asyncio.Event()
+        self._changed = asyncio.Event()
 
-    def offer(self, event: Completion) -> None:
-        """Events may come twice and in any order."""
-        if self.event is None or _rank(event) > _rank(self.event):
+    @property
+    def settled(self) -> bool:
+        return self.event is not None or self._error is not None
+
+    def offer(self, place: int, event: Completion) -> None:
+        """Events may come twice and in any order. `place` is the event's offset in its topic."""
+        if not event.is_final:
+            self._pauses[place] = event
+        elif self.event is None or _rank(event) > _rank(self.event):
             self.event = event
-        self._settled.set()
+        self._announce()
 
     def fail(self, error: DrainlineError) -> None:
         self._error = error
-        self._settled.set()
+        self._announce()
+
+    def pauses(self) -> list[Completion]:
+        """The events that are not final, oldest first."""
+        return [self._pauses[place] for place in sorted(self._pauses)]
+
+    async def news(self) -> None:
+        await self._changed.wait()
 
     async def wait(self) -> Completion:
-        await self._settled.wait()
+        while not self.settled:
+            await self.news()
         if self.event is not None:
             return self.event
         assert self._error is not None
         raise self._error.with_traceback(None)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
 
 def _rank(event: Completion) -> tuple[bool, int, bool]:
@@ -85,9 +104,9 @@ class Inbox:
         finally:
             del interest.sends[ticket]
         slot = self.slot(session, partition, offset)
-        for event in early:
+        for place, event in early:
             if event.offset == offset:
-                slot.offer(event)
+                slot.offer(place, event)
         return slot
 
     def deliver(self, partition: int, records: Iterable[Record]) -> None:
@@ -102,13 +121,13 @@ class Inbox:
                     "Skipped offset %d of %s[%d]: %s", record.offset, self._topic, partition, error
                 )
                 continue
-            if not event.is_final or event.partition != partition:
+            if event.partition != partition:
                 continue
             for early in interest.sends.values():
-                early.append(event)
+                early.append((record.offset, event))
             for turn in (event.offset, event.turn_id):
                 if (slot := self._slots.get((event.session, turn))) is not None:
-                    slot.offer(event)
+                    slot.offer(record.offset, event)
 
     async def follow(self, reader: Reader, partition: int, offset: int) -> None:
         """Deliver a partition's events until cancelled, or until it cannot be read."""

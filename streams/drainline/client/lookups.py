@@ -7,18 +7,23 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
+from drainline.client import pauses
 from drainline.client.inbox import Inbox, Slot
 from drainline.client.tasks import Rounds, Tasks
 from drainline.errors import InvalidInput, OutcomeDeleted
 from drainline.ports import Log, OutOfRange, Reader, Record
-from drainline.protocol.events import Completion
+from drainline.protocol.entries import Entry
+from drainline.protocol.events import RETRY, TURN, Completion, Request
 from drainline.reading.scan import scan
 from drainline.reading.sessions import fold_journal
 from drainline.wire import turns
+from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
 
 _SKEW_MS = 600_000
 """How far workers' clocks may differ, and so how far timestamps may be out of order."""
+
+_Turn = tuple[str, str | None]
 
 
 class Lookups:
@@ -27,7 +32,8 @@ class Lookups:
         self._reader: Reader | None = None
         self._one_fold = asyncio.Lock()
         self._replays = Rounds(tasks, self._replay)
-        self._resends = Rounds(tasks, self._read_resends)
+        self._sequels = Rounds(tasks, self._read_sequels)
+        self._histories = Rounds(tasks, self._read_histories)
         self._deletions = Rounds(tasks, self._read_closed)
 
     async def by_id(self, session: str, partition: int, turn_id: str) -> Slot:
@@ -56,18 +62,37 @@ class Lookups:
 
     async def resend(self, rejection: Completion, rejected: Slot) -> Slot:
         """The last turn sent under a rejected turn's id, or else the rejection's own slot."""
-        session, partition = rejection.session, rejection.partition
-        resends = await self._resends.ask(partition, rejection)
-        offset = resends.get((session, rejection.turn_id), rejection.offset)
-        if offset <= rejection.offset:
-            return rejected
-        slot = self._inbox.slot(session, partition, offset)
-        await self._replays.ask(partition, (0, False))
-        return slot
+        later = await self._later(rejection, rejection.offset, TURN)
+        return await self._at(rejection, later[-1]) if later else rejected
+
+    async def retry(self, failure: Completion, failed: Slot, after: int) -> Slot:
+        """The first request past an offset to retry a turn, or else the failure's own slot."""
+        later = await self._later(failure, after, RETRY)
+        return await self._at(failure, later[0]) if later else failed
+
+    async def over(self, slot: Slot) -> set[str]:
+        """The ids of the slot's events that are not final, and need nobody any more."""
+        events, final = slot.pauses(), slot.event
+        over = {e.event_id for e in events if final is not None and e.offset == final.offset}
+        if doubtful := [event for event in events if event.event_id not in over]:
+            histories = await self._histories.ask(slot.partition, doubtful)
+            for offset in {event.offset for event in doubtful}:
+                over |= pauses.over((e for e in doubtful if e.offset == offset), histories[offset])
+        return over
 
     async def close(self) -> None:
         if self._reader is not None:
             await self._reader.close()
+
+    async def _later(self, event: Completion, after: int, kind: str) -> list[int]:
+        """The input offsets past `after` of the records of a kind that name the event's turn."""
+        sequels = await self._sequels.ask(event.partition, (event, after))
+        return [at for at, of in sequels[event.session, event.turn_id] if at > after and of == kind]
+
+    async def _at(self, earlier: Completion, offset: int) -> Slot:
+        slot = self._inbox.slot(earlier.session, earlier.partition, offset)
+        await self._replays.ask(earlier.partition, (0, False))
+        return slot
 
     async def _replay(self, partition: int, asked: list[tuple[int, bool]]) -> None:
         """Deliver old events again: each asker gives a time, and whether to wait out commits."""
@@ -99,22 +124,40 @@ class Lookups:
             state = await fold_journal(self._log, self._names, partition)
         return {offset for offset, _ in asked if offset not in state.turns}
 
-    async def _read_resends(
-        self, partition: int, rejections: list[Completion]
-    ) -> dict[tuple[str, str | None], int]:
+    async def _read_sequels(
+        self, partition: int, asked: list[tuple[Completion, int]]
+    ) -> dict[_Turn, list[tuple[int, str]]]:
+        """The offset and the kind of each later input record that names one of these turns."""
         topic = self._names.turns
-        sessions: dict[bytes | None, str] = {r.session.encode(): r.session for r in rejections}
-        last = {(r.session, r.turn_id): r.offset for r in rejections}
+        sessions: dict[bytes | None, str] = {e.session.encode(): e.session for e, _ in asked}
+        found: dict[_Turn, list[tuple[int, str]]] = {(e.session, e.turn_id): [] for e, _ in asked}
         extent = (await self._log.extents(topic, [partition]))[partition]
-        start = max(extent.start, min(r.offset for r in rejections) + 1)
+        start = max(extent.start, min(after for _, after in asked) + 1)
         async for records in self._read(topic, partition, start, extent.stable):
             for record in records:
                 if record.key in sessions:
                     with suppress(InvalidInput):
-                        turn = sessions[record.key], turns.decode(record.value).turn_id
-                        if turn in last:
-                            last[turn] = record.offset
-        return last
+                        sent = turns.decode(record.value)
+                        kind = sent.kind if isinstance(sent, Request) else TURN
+                        if (turn := (sessions[record.key], sent.turn_id)) in found:
+                            found[turn].append((record.offset, kind))
+        return found
+
+    async def _read_histories(
+        self, partition: int, asked: list[list[Completion]]
+    ) -> dict[int, list[Entry]]:
+        """What the journal says of these events' turns, from about the oldest event on."""
+        topic, events = self._names.journal, [event for events in asked for event in events]
+        found: dict[int, list[Entry]] = {event.offset: [] for event in events}
+        since = max(0, min(event.finished_at for event in events) - _SKEW_MS)
+        end = (await self._log.extents(topic, [partition]))[partition].stable
+        start = await self._log.offset_at(topic, partition, since)
+        async for records in self._read(topic, partition, end if start is None else start, end):
+            for record in records:
+                for entry in decode_batch(partition, record).entries:
+                    if isinstance(entry, pauses.TELLING) and entry.offset in found:
+                        found[entry.offset].append(entry)
+        return found
 
     async def _read(
         self, topic: str, partition: int, start: int, end: int

@@ -11,9 +11,10 @@ from typing import Any, Self, TypeVar, Unpack
 from drainline.client.client import Client
 from drainline.client.connected import KafkaConfig, Named
 from drainline.client.handle import TurnHandle
+from drainline.client.requests import Delivery
 from drainline.errors import ClientClosed, DrainlineError
 from drainline.protocol.durations import Duration
-from drainline.protocol.events import Completion
+from drainline.protocol.events import QUEUE, Completion
 from drainline.reading.sessions import SessionView
 from drainline.reading.turns import TurnFilters, TurnRow
 
@@ -96,6 +97,27 @@ class SyncTurnHandle:
         """See `TurnHandle.result`."""
         return self._client._portal.call(lambda _: self._handle.result(timeout))
 
+    def waiting(self, timeout: Duration | None = None) -> Completion:
+        """See `TurnHandle.waiting`."""
+        return self._client._portal.call(lambda _: self._handle.waiting(timeout))
+
+    def signal(
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        wait_id: str | None = None,
+        timeout: Duration | None = "2s",
+    ) -> Delivery:
+        """See `TurnHandle.signal`."""
+        return self._client._portal.call(
+            lambda _: self._handle.signal(name, value, wait_id=wait_id, timeout=timeout)
+        )
+
+    def cancel(self, *, timeout: Duration | None = "2s") -> Delivery:
+        """See `TurnHandle.cancel`."""
+        return self._client._portal.call(lambda _: self._handle.cancel(timeout=timeout))
+
 
 class SyncClient:
     """`Client` for code without an event loop. Threads may share one.
@@ -137,11 +159,18 @@ class SyncClient:
         ttl: Duration | None = None,
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        if_busy: str = QUEUE,
     ) -> SyncTurnHandle:
         """See `Client.submit`."""
         handle = self._portal.call(
             lambda client: client.submit(
-                session, input, turn_id=turn_id, ttl=ttl, traffic=traffic, metadata=metadata
+                session,
+                input,
+                turn_id=turn_id,
+                ttl=ttl,
+                traffic=traffic,
+                metadata=metadata,
+                if_busy=if_busy,
             )
         )
         return SyncTurnHandle(self, handle)
@@ -155,6 +184,7 @@ class SyncClient:
         ttl: Duration | None = None,
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        if_busy: str = QUEUE,
         timeout: Duration | None = None,
     ) -> Completion:
         """See `Client.ask`."""
@@ -166,6 +196,7 @@ class SyncClient:
                 ttl=ttl,
                 traffic=traffic,
                 metadata=metadata,
+                if_busy=if_busy,
                 timeout=timeout,
             )
         )

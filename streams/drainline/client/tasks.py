@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from drainline.errors import ClientClosed
+from drainline.errors import ClientClosed, DrainlineError
 
 T = TypeVar("T")
 Question = TypeVar("Question")
@@ -24,6 +24,10 @@ class Tasks:
         self._running[task] = None
         task.add_done_callback(self._forget)
         return task
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise ClientClosed
 
     async def close(self) -> None:
         self._closed = True
@@ -46,6 +50,26 @@ async def join(task: asyncio.Task[T]) -> T:
         if task.cancelled() and caller is not None and not caller.cancelling():
             raise ClientClosed from None
         raise
+
+
+class Errand(Generic[T]):
+    """Work that is begun on demand and done once, unless it fails.
+
+    It outlives a caller's timeout, so that polling with short ones still gets somewhere.
+    """
+
+    def __init__(self, tasks: Tasks, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._tasks, self._work = tasks, work
+        self._task: asyncio.Task[T] | None = None
+
+    async def result(self) -> T:
+        task = self._task = self._task or self._tasks.spawn(self._work())
+        try:
+            return await join(task)
+        except DrainlineError:
+            if self._task is task:
+                self._task = None
+            raise
 
 
 class Rounds(Generic[Question, T]):

@@ -1,0 +1,22 @@
+"""What a client has while it is open, and shares with its handles."""
+
+from dataclasses import dataclass
+
+from drainline.client.inbox import Inbox
+from drainline.client.lookups import Lookups
+from drainline.client.requests import Requests
+from drainline.client.tasks import Tasks
+from drainline.ports import Log
+from drainline.protocol.control.state import Settings
+from drainline.wire.names import Names
+
+
+@dataclass
+class Link:
+    log: Log
+    names: Names
+    settings: Settings
+    inbox: Inbox
+    lookups: Lookups
+    requests: Requests
+    tasks: Tasks
