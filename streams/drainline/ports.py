@@ -140,6 +140,9 @@ class Log(Protocol):
     async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
         """The first offset whose timestamp is at least this, if there is one."""
 
+    async def blocker(self, topic: str, partition: int) -> Record | None:
+        """The uncommitted record at which readers of the partition are stopped, if there is one."""
+
     async def append(self, record: Outgoing) -> int:
         """Write outside any transaction, and return the offset. Calls land in the order made."""
 

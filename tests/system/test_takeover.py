@@ -2,6 +2,8 @@
 
 import asyncio
 
+from confluent_kafka import Producer
+
 from drainline.protocol.entries import Claim, Fenced
 from drainline.runtime.worker import REFUSED
 
@@ -92,3 +94,18 @@ async def test_a_new_writer_carries_a_running_turn_on(deploy):
     assert (await slow.result()).attempt == 1
     assert len(pool.notes("started", turn="slow")) == 1
     assert len({writer for _, writer, _ in await pool.journal()}) == 2
+
+
+async def test_a_strangers_open_transaction_on_the_journal_is_fenced_after_a_lease(deploy):
+    pool = await deploy(partitions=1)
+    # As if a claimant had frozen before its first commit, so that no record names it.
+    stranger = pool.names.writer("frozen", 1)
+    config = {"transactional.id": stranger, "transaction.timeout.ms": 600_000}
+    frozen = Producer({"bootstrap.servers": pool.bootstrap, **config})
+    frozen.init_transactions(30)
+    frozen.begin_transaction()
+    frozen.produce(pool.names.journal, b"never committed", stranger, partition=0)
+    frozen.flush(30)
+    worker = await pool.worker("w1")
+    assert (await pool.client.ask("s", "hello", timeout="90s")).outcome == "completed"
+    assert f"Fenced writer {stranger}" in worker.output

@@ -1,9 +1,10 @@
 """The log port. Each client is made when it is first needed, on a thread of its own."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
+from drainline.kafka import settings
 from drainline.kafka.admin import Admin
 from drainline.kafka.appender import Appender
 from drainline.kafka.connection import Connection
@@ -11,10 +12,28 @@ from drainline.kafka.membership import KafkaMembership
 from drainline.kafka.reader import KafkaReader
 from drainline.kafka.threads import ClientThread, closed
 from drainline.kafka.writer import Fencer, KafkaWriter
-from drainline.ports import Extent, Listener, Membership, Outgoing, Reader, TopicInfo, Writer
+from drainline.ports import (
+    Extent,
+    Listener,
+    Membership,
+    Outgoing,
+    Reader,
+    Record,
+    TopicInfo,
+    Unavailable,
+    Writer,
+)
 from drainline.wire.names import Names
 
 C = TypeVar("C", Admin, Appender, Fencer, KafkaMembership, KafkaReader, KafkaWriter)
+
+
+class _UncommittedReader(KafkaReader):
+    """Only for learning whom to fence. Nothing that it reads is ever applied."""
+
+    def __init__(self, connection: Connection, names: Names, admin: Callable[[], Admin]) -> None:
+        super().__init__(connection, names, admin)
+        self._properties["isolation.level"] = "read_uncommitted"
 
 
 class KafkaLog:
@@ -51,6 +70,22 @@ class KafkaLog:
 
     async def offset_at(self, topic: str, partition: int, timestamp: int) -> int | None:
         return await self.admin().offset_at(topic, partition, timestamp)
+
+    async def blocker(self, topic: str, partition: int) -> Record | None:
+        extent = (await self.extents(topic, [partition]))[partition]
+        if extent.stable == extent.end:
+            return None
+        reader: KafkaReader = self._start(
+            _UncommittedReader(self._connection, self._names, self.admin)
+        )
+        try:
+            async with asyncio.timeout(settings.PATIENCE):
+                fetch = await reader.follow(topic, partition, extent.stable).next()
+        except TimeoutError:
+            raise Unavailable(f"Partition {partition} of {topic} could not be read.") from None
+        finally:
+            await reader.close()
+        return next((record for record in fetch.records if record.offset == extent.stable), None)
 
     async def append(self, record: Outgoing) -> int:
         if self._appender is None or self._appender.thread.stopping:

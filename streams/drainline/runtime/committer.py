@@ -42,6 +42,8 @@ class Committer:
         self.writer_id = writer_id
         self.room = max_record - 4096
         """The most that one entry or one event may take, leaving space for a record's framing."""
+        self.written: dict[int, int] = {}
+        """The journal offset of this writer's newest committed record on each partition."""
         self._context, self._writer = context, writer
         self._sequences: Counter[int] = Counter()
         self._drafters: dict[int, Drafter] = {}
@@ -89,7 +91,8 @@ class Committer:
             self._work.set()
         records = [self._record(p, self._batch(p, [entry])) for p, entry, _ in chosen]
         offsets = await self._writer.commit(records)
-        for (_, _, committed), offset in zip(chosen, offsets, strict=True):
+        for (partition, _, committed), offset in zip(chosen, offsets, strict=True):
+            self.written[partition] = offset
             if not committed.done():
                 committed.set_result(offset)
 
@@ -110,6 +113,7 @@ class Committer:
                     on_refusal(error)
             raise
         # 3. Only now may the disk learn of it, and then whoever waits.
+        self.written |= {partition: offsets[index] for partition, index in transaction.last.items()}
         for drafter in drafters:
             drafter.committed()
         for index, on_commit in transaction.waiting:
@@ -119,7 +123,7 @@ class Committer:
         batches = []
         for group in _groups(draft.entries, min(_RECORD_TARGET, self.room)):
             batches.append(self._batch(partition, [entry for entry, _ in group]))
-            index = len(transaction.records)
+            index = transaction.last[partition] = len(transaction.records)
             transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]
             transaction.records.append(self._record(partition, batches[-1]))
         for record, on_refusal in draft.records:
@@ -141,6 +145,7 @@ class Committer:
 class _Transaction:
     records: list[Outgoing] = field(default_factory=list)
     waiting: list[tuple[int, OnCommit]] = field(default_factory=list)
+    last: dict[int, int] = field(default_factory=dict)
     senders: dict[int, OnRefusal] = field(default_factory=dict)
 
 

@@ -43,6 +43,11 @@ class Replica:
     def uncommitted(self) -> bool:
         return self._committing or bool(self._draft.entries)
 
+    @property
+    def behind(self) -> bool:
+        """Whether something that this writer has committed is yet to be read back."""
+        return self.committer.written.get(self.partition, -1) >= self.state.journal_offset
+
     def holds(self, session: str) -> bool:
         return self.state.holder(session) == self.writer
 
@@ -69,6 +74,7 @@ class Replica:
     async def read_through(self, entry: Entry, timeout: float | None = None) -> int:
         """Commit an entry that may lose a race, and read the journal through it."""
         offset = await self.committer.announce(self.partition, entry)
+        self.changed.fire()
         while not await self.changed.until(
             lambda: self.state.journal_offset > offset, timeout or _STUCK
         ):

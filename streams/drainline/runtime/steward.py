@@ -108,7 +108,7 @@ class Steward:
             await replica.read_through(Beat(), timeout=_LOOK_FOR_RELEASE)
             if not still_open():
                 return
-            await self._fences.fence(owner, state.parties[owner])
+            await self._fences.fence(owner)
         if not still_open():
             return
         # 3. Commit the claim, and 4. read through it: the first claim of an epoch wins.

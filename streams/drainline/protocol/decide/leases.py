@@ -19,6 +19,12 @@ class Silence:
         self._last = now
         self._silent = {w: self._silent[w] + gap if w in self._silent else 0 for w in watched}
 
+    def length(self, writer: str) -> int:
+        return self._silent.get(writer, 0)
+
+    def forgive_all(self) -> None:
+        self._silent.clear()
+
     def overdue(self) -> str | None:
         """The writer that has been silent longest, if that is a whole lease."""
         writer = max(self._silent, key=self._silent.__getitem__, default=None)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from drainline.ports import Extent, Fetch, Listener, Outgoing, TopicInfo, WriterEnded
+from drainline.ports import Extent, Fetch, Listener, Outgoing, Record, TopicInfo, WriterEnded
 from drainline.testing.memory.cluster import MemoryCluster, Partition
 from drainline.testing.memory.group import Group, Member
 
@@ -32,6 +32,11 @@ class MemoryLog:
         found = self.cluster.topics[topic][partition]
         records = filter(None, found.slots[found.start :])
         return next((record.offset for record in records if record.timestamp >= timestamp), None)
+
+    async def blocker(self, topic: str, partition: int) -> Record | None:
+        await self.hop()
+        found = self.cluster.topics[topic][partition]
+        return found.slots[found.extent().stable] if found.open else None
 
     async def append(self, record: Outgoing) -> int:
         offset = self.cluster.produce(record)
