@@ -56,6 +56,8 @@ def test_the_installed_demo_runs_and_leaves_nothing_behind(source, repository, t
     )
 
     assert "The broker refused this worker." in output
+    assert "The bank refused this worker." in output
+    assert "no violation" in output
     assert "completed on w2, epoch" in output
     assert "none lost, doubled or reordered" in output
     assert list(scratch.iterdir()) == []

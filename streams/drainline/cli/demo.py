@@ -27,7 +27,7 @@ class _Terminal:
 
 
 def demo(bootstrap: Bootstrap = None, kafka_config: KafkaConfig = None) -> None:
-    """Freeze a worker mid-turn on real Kafka, and watch the broker refuse it.
+    """Watch a takeover, a refused zombie and a verified drain, on real Kafka.
 
     It starts a broker of its own, unless `--bootstrap` or `DRAINLINE_BOOTSTRAP` names one.
     """

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from drainline.broker.process import GuardedGroup, Process
+from drainline.demo import agent
 from drainline.errors import DrainlineError
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Stage:
         self._processes: dict[str, Process] = {}
         source = f"from drainline.demo.agent import build\n\npool = build({pool!r})\n"
         (folder / "demo_agent.py").write_text(source)
+        agent.open_bank(folder)
 
     def start_ledger(self) -> int:
         return self._start("ledger", "ledger", self._pool)
@@ -35,8 +37,14 @@ class Stage:
     def thaw(self, name: str) -> None:
         self._processes[name].send_signal(signal.SIGCONT)
 
-    def answer(self, tool: str) -> None:
-        (self.folder / tool).touch()
+    def is_calling(self, name: str, order: str) -> bool:
+        return (self.folder / f"{order}.{self._processes[name].pid}.calling").exists()
+
+    def answer(self, order: str) -> None:
+        (self.folder / order).touch()
+
+    def name_of(self, pid: int) -> str:
+        return next(name for name, process in self._processes.items() if process.pid == pid)
 
     def log_of(self, name: str) -> list[str]:
         return (self.folder / f"{name}.log").read_text(errors="replace").split("\n")[:-1]
