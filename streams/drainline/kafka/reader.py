@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -23,6 +24,8 @@ BUFFER = 4 * MIB
 _RECORD_COST = 200
 _BATCH = 500
 _FIRST_ANSWER = 2.0
+_LOOK_UP = 0.1
+"""How long other feeds wait while a new topic's leaders are looked up."""
 _TICK = 0.02
 """A poll ends at once for a record, but nothing else can interrupt it."""
 
@@ -133,6 +136,7 @@ class KafkaReader:
         self._feeds: dict[Place, KafkaFeed] = {}
         self._fetching: dict[Place, KafkaFeed] = {}
         """The consumer's assignment. Only the thread touches it."""
+        self._looked_up: set[str] = set()
         self.thread = ClientThread("reader", self._run)
         self.thread.ended.add_done_callback(lambda _: _wake(list(self._feeds.values())))
 
@@ -160,6 +164,14 @@ class KafkaReader:
         if not feed.closed and feed.place not in self._fetching:
             self._fetching[feed.place] = feed
             self._consumer.incremental_assign([TopicPartition(*feed.place, feed.end)])
+            self._look_up(feed.place[0])
+
+    def _look_up(self, topic: str) -> None:
+        """Left alone, librdkafka asks for a new topic's leaders at its next scan, once a second."""
+        if topic not in self._looked_up:
+            self._looked_up.add(topic)
+            with suppress(KafkaException):  # The scan asks again, and the feed reports any error.
+                self._consumer.list_topics(topic, timeout=_LOOK_UP)
 
     def _unassign(self, feed: KafkaFeed) -> None:
         if self._fetching.get(feed.place) is feed:
