@@ -6,7 +6,8 @@ import pytest
 from drainline.runtime.tasks import Pulse
 from drainline.testing.memory import MemoryCluster, MemoryLog
 from tests.verify.forger import Forger
-from tests.verify.rig import NAMES, eventful_life, running
+from tests.verify.life import eventful_life
+from tests.verify.rig import NAMES, running
 
 
 @pytest.fixture(scope="session")

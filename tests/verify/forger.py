@@ -7,7 +7,19 @@ from dataclasses import replace
 from drainline.ports import Outgoing
 from drainline.protocol import fold
 from drainline.protocol.control.commands import Command
-from drainline.protocol.entries import Admit, Batch, Claim, Finish, Intake, Start
+from drainline.protocol.entries import (
+    Admit,
+    Batch,
+    Claim,
+    Dismiss,
+    Finish,
+    Intake,
+    Intent,
+    Signal,
+    Start,
+    Unresolved,
+    Wait,
+)
 from drainline.protocol.events import Completion
 from drainline.protocol.frontier import summarise
 from drainline.protocol.state import PartitionState
@@ -17,6 +29,15 @@ from drainline.wire import events, journal
 from tests.verify.rig import session_on
 
 SESSION = session_on(0, "forged")
+
+
+def intent(offset, id="pay#1", key="key"):
+    return Intent(offset, id, "pay", key, "", 0)
+
+
+def listed(status, id="pay#1", key="key"):
+    """That effect, as an event lists it."""
+    return {"id": id, "name": "pay", "key": key, "status": status}
 
 
 class Forger:
@@ -31,6 +52,10 @@ class Forger:
         async with open_reader(self.log) as reader:
             fetches = scan(reader, topic, partition, extent.start, extent.end)
             return [record async for fetch in fetches for record in fetch.records]
+
+    async def entries(self, partition):
+        records = await self.records(self.names.journal, partition)
+        return [e for record in records for e in journal.decode_batch(partition, record).entries]
 
     async def state(self):
         state = PartitionState(0)
@@ -87,11 +112,50 @@ class Forger:
     async def finish(self, offset, outcome="completed", until=10, **changes):
         return await self.write(Finish(offset, outcome, 0, until, **changes))
 
+    async def end(self, offset, outcome="completed", **event):
+        await self.publish(offset, outcome, **event)
+        return await self.finish(offset, outcome)
+
     async def run(self, turn_id="t"):
-        offset = await self.start(turn_id)
-        await self.finish(offset)
-        await self.publish(offset, turn_id=turn_id)
+        await self.end(offset := await self.start(turn_id), turn_id=turn_id)
         return offset
+
+    async def retry(self, retry_of, turn_id="t", session=SESSION, root=None):
+        offset, root = (
+            await self.send(turn_id, session, kind="retry"),
+            retry_of if root is None else root,
+        )
+        admit = Admit(offset, session, turn_id, 0, "", retry_of=retry_of, root=root)
+        await self.account(admit, end=offset + 1)
+        return offset
+
+    async def intend(self):
+        await self.write(intent(offset := await self.start()))
+        return offset
+
+    async def unresolved(self, drain=None, **changes):
+        await self.write(Unresolved(offset := await self.intend(), ["pay#1"], drain=drain))
+        event = {"is_final": False, "effects": [listed("unknown")]} | changes
+        await self.publish(offset, "needs_reconciliation", **event)
+        return offset
+
+    async def resolve(self, offset, **changes):
+        verdict = {"session": SESSION, "attempt": 1, "effect": "pay#1", "happened": True}
+        await self.command("resolve", offset=offset, **verdict | changes)
+
+    async def wait(self, offset, id="ok#1", **changes):
+        await self.write(Wait(offset, id, "ok", "null", None))
+        return await self.announce(offset, id, **changes)
+
+    async def announce(self, offset, id, **changes):
+        event = {"is_final": False, "wait_id": f"{id}@{offset}", "wait_name": "ok"}
+        return await self.publish(offset, "waiting", **event | changes)
+
+    async def signal(self, offset, turn_id="t", name="ok", value="1", wait_id=None):
+        source = await self.send(turn_id, kind="signal", name=name, wait_id=wait_id)
+        signal = Signal(offset, source, name, value, wait_id, 0)
+        await self.account(signal, Dismiss(source, "delivered"), end=source + 1)
+        return source
 
     async def frontier(self, **changes):
         frontier = replace(summarise(await self.state(), 0), **changes)

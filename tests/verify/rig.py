@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-from collections import defaultdict
 from contextlib import asynccontextmanager
 from unittest.mock import patch
 
@@ -12,7 +11,7 @@ from drainline.ops.pacer import pace
 from drainline.ports import Outgoing, WriterEnded
 from drainline.protocol import fold
 from drainline.protocol.control.commands import Command
-from drainline.protocol.events import Submission
+from drainline.protocol.events import Request, Submission
 from drainline.protocol.frontier import summarise
 from drainline.protocol.homes import home
 from drainline.protocol.state import PartitionState
@@ -23,6 +22,7 @@ from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, Mova
 from drainline.testing.memory.log import MemoryWriter
 from drainline.wire import events, journal, turns
 from drainline.wire.names import Names
+from tests.verify.agent import Agent
 
 NAMES = Names("p")
 PARTITIONS = 2
@@ -89,21 +89,11 @@ class Rig:
         self.log, self.cluster, self.clock, self.control = log, log.cluster, clock, control
         self.format, self.spawn = format, spawn
         self.states = [PartitionState(p) for p in range(PARTITIONS)]
-        self.gates = defaultdict(asyncio.Event)
+        self.agent = Agent()
+        self.gates = self.agent.gates
         self.workers = {}
         self.pool = Pool(NAMES.pool, dedup_window="1h")
-        self.pool.handler(self._handle)
-
-    async def _handle(self, turn):
-        turn.state["n"] = turn.state.get("n", 0) + 1
-        turn.history.append(turn.input)
-        if turn.input == "fail":
-            raise RuntimeError("no luck")
-        if turn.input == "wait":
-            await self.gates[turn.session].wait()
-        if turn.input == "slow":
-            await asyncio.sleep(0.01)
-        return turn.state["n"]
+        self.pool.handler(self.agent.handle)
 
     async def start(self, name):
         log, stop, ready = (
@@ -133,7 +123,13 @@ class Rig:
         self.clock.call_later(1000, lambda: self.cluster.fence(log.writers[-1]))
 
     async def send(self, session, input="x", partition=None, **fields):
-        value = turns.encode(Submission(json.dumps(input), **fields), self.format)
+        return await self._append(session, Submission(json.dumps(input), **fields), partition)
+
+    async def request(self, session, kind, turn_id, partition=None, **fields):
+        return await self._append(session, Request(kind, turn_id, **fields), partition)
+
+    async def _append(self, session, sent, partition):
+        value = turns.encode(sent, self.format)
         partition = home(session, PARTITIONS) if partition is None else partition
         return await self.log.append(Outgoing(NAMES.turns, partition, session.encode(), value))
 
@@ -142,7 +138,7 @@ class Rig:
         for number in range(count):
             await self.send(
                 session_on(number % PARTITIONS, chance.choice("abcd")),
-                chance.choice(["x", "x", "slow", "fail"]),
+                chance.choice(["x", "x", "x", "slow", "fail", "pay"]),
                 partition=chance.choice([None, None, None, 0, 1]),
                 turn_id=chance.choice([None, f"t{chance.randrange(30)}"]),
             )
@@ -151,6 +147,22 @@ class Rig:
         """Start a turn that waits at its gate, and see its start committed."""
         offset, state = await self.send(session, "wait"), self.states[home(session, PARTITIONS)]
         await self.until(lambda: offset in state.turns and state.turns[offset].attempt)
+
+    async def hang(self, input, stem=None):
+        """Start a turn whose effect waits at its gate, and return its session."""
+        await self.send(session := session_on(0, stem or input), input)
+        await self.until(lambda: self.agent.calls[session])
+        return session
+
+    async def reaches(self, session, status):
+        state = self.states[home(session, PARTITIONS)]
+        await self.until(lambda: (turn := state.head(session)) and turn.status == status)
+        return state.head(session)
+
+    async def resolve(self, session, effect, **verdict):
+        turn = await self.reaches(session, "needs_reconciliation")
+        call = {"session": session, "offset": turn.offset, "attempt": turn.attempt}
+        await self.command("resolve", effect=effect, **call, **verdict)
 
     async def command(self, action, **fields):
         return (await self.control.send(Command(action, **fields))).raise_if_refused().restriction
@@ -209,73 +221,3 @@ async def running(format="avro", seed=0):
             yield rig
         finally:
             await kill(*tasks)
-
-
-async def eventful_life(rig):
-    """Put every kind of entry and outcome in the log. Ends with no worker and no restriction."""
-    # Input that is deleted unread, and records that are no turns.
-    await rig.send(session_on(0))
-    rig.cluster.delete_records(NAMES.turns, 0, 1)
-    for key, value in [(None, b"{}"), (b"\xff", b"{}"), (session_on(1).encode(), b"junk")]:
-        await rig.log.append(Outgoing(NAMES.turns, 1, key, value))
-    await rig.log.append(Outgoing(NAMES.control, 0, None, b"junk"))
-    await rig.start("w1")
-    for _ in range(2):
-        await rig.send(session_on(0), "fail", turn_id="twice")
-    await rig.load(20)
-    await rig.idle()
-    await rig.command("accept-loss", partition=0, through=1)
-
-    # A second worker joins, and the first keeps what it is running. Then it is drained.
-    kept = [session_on(p, "kept") for p in range(PARTITIONS)]
-    for session in kept:
-        await rig.block(session)
-        await rig.send(session)
-    await rig.start("w2")
-    await rig.until(lambda: any(state.keepers for state in rig.states))
-    rig.cluster.fence(rig.workers["w1"][0].writers[-1])
-    drain = await rig.command("drain", worker="w1", deadline="300ms")
-    await rig.load(20)
-    rig.gates[kept[0]].set()
-    await rig.drained(drain)
-    rig.gates[kept[1]].set()
-    await rig.stop("w1")
-
-    # The owner dies in a transaction and in a turn, which its successor adopts.
-    await rig.block(adopted := session_on(0, "adopted"))
-    await rig.crash("w2")
-    await rig.start("w3")
-    rig.gates[adopted].set()
-    await rig.idle()
-
-    # A keeper dies, and the owner fences it once its lease has run out.
-    for session in (orphans := [session_on(p, "orphan") for p in range(PARTITIONS)]):
-        await rig.block(session)
-    await rig.start("w4")
-    await rig.until(lambda: any(state.keepers and state.owner for state in rig.states))
-    await rig.crash("w3")
-    for session in orphans:
-        rig.gates[session].set()
-    await rig.idle()
-
-    # Cordons hold and reject, and a held turn expires.
-    await rig.command("cordon", partition=0, stage="traffic:batch")
-    await rig.command("cordon", session=session_on(1, "shut"), reject=True)
-    await rig.acknowledged()
-    await rig.send(session_on(0, "batch"), traffic="batch")
-    await rig.send(session_on(0, "batch"), ttl_ms=0)
-    await rig.send(session_on(1, "shut"))
-    await rig.idle()
-    await rig.command("uncordon", partition=0)
-    await rig.command("uncordon", session=session_on(1, "shut"))
-
-    # The pool is drained in stages, and the deadline aborts a turn.
-    await rig.block(session_on(1, "aborted"))
-    drain = await rig.command("drain", all=True, deadline="300ms")
-    await rig.load(10)
-    await rig.drained(drain)
-    await rig.load(10)
-    await rig.command("uncordon", drain=drain)
-    await rig.acknowledged()
-    await rig.idle()
-    await rig.stop("w4")

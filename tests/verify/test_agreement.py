@@ -10,6 +10,8 @@ from drainline.ports import Record
 from drainline.protocol.control import fold
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.homes import home
+from drainline.protocol.limits import MAX_DEPTH
+from drainline.verify.calls import Calls
 from drainline.verify.control import ControlLog
 from drainline.verify.records import home_of
 from drainline.verify.replay import Replay
@@ -23,11 +25,15 @@ SCOPES = [
     {"all": True, "worker": "a"},
 ]
 STAGES = ["new-turns", "NEW_sessions ", "new-sessions", "traffic:Batch", "traffic:", "", "soon"]
+STAGES += ["steps", "new-turns", " Steps"]
 PLANS = [
     *STAGES,
     *("new-sessions=1s,new-turns", ["traffic:a=1h 30m", "new-sessions=.5"], "new-turns=x"),
     *("new-turns,new-sessions", "new-sessions,traffic:a", "traffic:a,traffic:a", []),
+    *("new-turns=10ms,steps", "steps,new-turns", "steps=1s", "steps,steps", "new-sessions,steps"),
 ]
+RESULTS = ["1", ' {"a": [1.0]}', "\ufeffnull", "", "NaN", "1e999", '"\ud800"', f'"{"r" * 4001}"']
+RESULTS += ["[" * depth + "]" * depth for depth in (MAX_DEPTH, MAX_DEPTH + 1)]
 
 
 def random_command(chance, drains):
@@ -44,6 +50,8 @@ def random_command(chance, drains):
         deadline=[0, 0.01, "20ms", "5m", -1, "never", True, 1e99],
         on_deadline=["handoff", "Abort", "wait", "x", ""],
     )
+    verdict = {"session": pick("sé "), "offset": pick([0, 1]), "attempt": 1, "effect": pick("ab")}
+    verdict |= some(result=RESULTS, then=["continue", " Abort", "", "x"], by=["a", ""])
     action, fields = pick(
         [
             ("init", {"pool_id": pick("i-"), "partition_count": pick([3, 3, 0]), "format": "json"}),
@@ -59,6 +67,7 @@ def random_command(chance, drains):
                 pick([pick(SCOPES), {"drain": drain.upper()}, {"drain": drain, "all": True}]),
             ),
             ("widen", {"drain": drain, "stage": pick(STAGES)}),
+            *[("resolve", verdict | {"happened": pick([True, True, False, None, 1])})] * 2,
             ("deadline", {"drain": drain}),
             ("drained", {"drain": drain, "evidence": [1, 1, 1]}),
         ]
@@ -69,9 +78,9 @@ def random_command(chance, drains):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_both_readings_of_the_control_topic_give_the_same_policies(seed):
-    chance, versions = random.Random(seed), 0
-    for _ in range(12):
+def test_both_readings_of_the_control_topic_give_the_same_policies_and_verdicts(seed):
+    chance, versions, verdicts = random.Random(seed), 0, 0
+    for _ in range(25):
         ours, theirs = ControlLog(), ControlState()
         for offset in range(150):
             command = random_command(chance, list(theirs.restrictions))
@@ -83,8 +92,22 @@ def test_both_readings_of_the_control_topic_give_the_same_policies(seed):
             assert ours.policies[-1] == asdict(theirs.policy()), command
             for drain in ours.drains.keys() & theirs.restrictions.keys():
                 assert ours.drains[drain].closed == theirs.restrictions[drain].closed_version
-        versions += ours.version
-    assert versions > 100
+                plan = theirs.restrictions[drain].plan
+                assert ours.drains[drain].plan == [(stage.name, stage.hold_ms) for stage in plan]
+        assert {
+            call: (v.happened, json.loads(v.result), v.by, v.aborts)
+            for call, v in ours.verdicts.items()
+        } == {
+            call: (
+                v.happened,
+                json.loads(v.result or "null"),
+                v.by or "operator",
+                v.then == "abort",
+            )
+            for call, v in theirs.verdicts.items()
+        }
+        versions, verdicts = versions + ours.version, verdicts + len(ours.verdicts)
+    assert versions > 100 and verdicts > 20
 
 
 def test_both_hashes_agree_with_each_other_and_with_a_kafka_client():
@@ -98,4 +121,5 @@ def test_every_kind_of_journal_entry_has_a_rule():
     [entries] = (
         f["type"]["items"] for f in avro.load("journal")["fields"] if f["name"] == "entries"
     )
-    assert [e["name"] for e in entries if not hasattr(Replay, f"_on_{e['name'].lower()}")] == []
+    names = [entry["name"].lower() for entry in entries]
+    assert [n for n in names if hasattr(Replay, f"_on_{n}") == hasattr(Calls, f"on_{n}")] == []

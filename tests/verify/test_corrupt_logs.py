@@ -1,4 +1,4 @@
-"""Each corruption of a real log is found, as what it is and as nothing else."""
+"""Corruptions of ownership, intake, outcomes, cordons and frontiers."""
 
 from dataclasses import replace
 
@@ -8,24 +8,13 @@ from drainline.protocol import entries as e
 from drainline.verify import verify
 from drainline.verify.report import MOST_LISTED
 from drainline.wire import journal
+from tests.verify.corruptions import DRAINED, OUTCOME, WRITER, Corruptions, assert_found
 from tests.verify.forger import SESSION
-from tests.verify.rig import NAMES, checks, session_on
+from tests.verify.rig import NAMES, session_on
 
-WRITER, OUTCOME, DRAINED = "one-writer", "one-outcome", "no-false-drained"
 STRAY = session_on(1, "stray")
-CASES = []
-
-
-def breaks(guarantee, check, *variants):
-    """Register a corruption. It may return the topic and offset that must be blamed."""
-
-    def register(corrupt):
-        for number, variant in enumerate(variants or [None]):
-            arguments = () if variant is None else (variant,)
-            name = f"{corrupt.__name__}-{number}"
-            CASES.append(pytest.param(corrupt, arguments, guarantee, check, id=name))
-
-    return register
+CASES = Corruptions()
+breaks = CASES.breaks
 
 
 @breaks(WRITER, "epoch")
@@ -316,14 +305,9 @@ async def frontier_is_false(f, changes):
     return NAMES.frontiers, await f.frontier(**changes)
 
 
-@pytest.mark.parametrize(("corrupt", "arguments", "guarantee", "check"), CASES)
-async def test_a_corruption_is_found(log, forger, corrupt, arguments, guarantee, check):
-    blamed = await corrupt(forger, *arguments)
-    report = await verify(log, "p")
-    assert (report.ok, checks(report)) == (False, [check])
-    [violation] = report.violations
-    assert (violation.guarantee, violation.partition) == (guarantee, 0)
-    assert blamed in (None, (violation.topic, violation.offset))
+@pytest.mark.parametrize("case", CASES)
+async def test_a_corruption_is_found(forger, case):
+    await assert_found(forger, *case)
 
 
 async def test_violations_beyond_the_limit_are_counted(log, forger):

@@ -3,7 +3,7 @@
 import pytest
 
 from drainline.errors import InvalidInput
-from drainline.protocol.entries import Acknowledge, Lost, Release, Return
+from drainline.protocol.entries import Acknowledge, Lost, Park, Release, Result, Return
 from drainline.verify import verify
 from tests.verify.forger import SESSION
 from tests.verify.rig import NAMES
@@ -70,6 +70,27 @@ async def test_a_worker_is_not_drained_while_it_owns_or_keeps(log, forger):
     await forger.write(Return(SESSION))
     [blocker] = (await found(log, drain)).splitlines()
     assert "partition 1" in blocker and "no owner has acknowledged" in blocker
+
+
+@pytest.mark.parametrize("status", ["waiting", "needs_reconciliation"])
+async def test_a_parked_or_unresolved_turn_is_not_drained(log, forger, status):
+    if status == "waiting":
+        await forger.write(Park(offset := await forger.start(), 0, [], 1, 0))
+    else:
+        offset = await forger.unresolved()
+    await forger.report(await drain_partition(forger))
+    assert (await found(log)).endswith(f"no outcome for admitted input {offset} ({status}).")
+
+
+async def test_a_worker_is_not_drained_while_an_effect_that_it_cut_is_unresolved(log, forger):
+    drain = await forger.command("drain", worker="x", ignore_budget=True)
+    await acknowledge(forger)
+    offset = await forger.unresolved(drain=drain)
+    await forger.claim("y")
+    assert f"input {offset} (needs_reconciliation)" in await found(log, drain)
+    await forger.resolve(offset)
+    await forger.write(Result(offset, "pay#1", True, settled_by="operator"), writer="y")
+    assert "partition 0" not in await found(log, drain)
 
 
 async def test_a_report_that_came_early_stays_false(log, forger):

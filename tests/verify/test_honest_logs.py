@@ -2,17 +2,20 @@
 
 import asyncio
 import itertools
+from typing import get_args
 
 import pytest
 
 from drainline.errors import ClusterError, UnknownPool, UnreadableLog
 from drainline.ports import Outgoing
-from drainline.protocol.entries import Batch, Beat, Claim, Dismiss, Fenced, Finish, Inherit
+from drainline.protocol.entries import Batch, Beat, Claim, Dismiss, Entry, Fenced, Finish, Inherit
+from drainline.protocol.events import OUTCOMES
 from drainline.testing.memory import MemoryLog
 from drainline.verify import verify
 from drainline.wire import events, journal
 from drainline.wire.names import Names
-from tests.verify.rig import NAMES, checks, eventful_life, running
+from tests.verify.life import eventful_life
+from tests.verify.rig import NAMES, checks, running
 
 
 def committed(cluster, topic):
@@ -32,14 +35,17 @@ async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed)
     assert len(report.drains) == 2
     assert any("written meanwhile" in note for r in reports for note in r.unchecked)
     batches = [journal.decode_batch(0, r) for r in committed(rig.cluster, NAMES.journal)]
-    assert {type(entry).__name__ for batch in batches for entry in batch.entries} >= {
-        *("Claim", "Release", "Return", "Beat", "Fenced", "Inherit", "Acknowledge", "Intake"),
-        *("Lost", "Admit", "Unhold", "Dismiss", "Start", "Interrupt", "Finish"),
+    assert {type(entry) for batch in batches for entry in batch.entries} == set(get_args(Entry))
+    completions = [
+        events.decode_completion(r.value) for r in committed(rig.cluster, NAMES.completions)
+    ]
+    assert {event.outcome for event in completions} == set(OUTCOMES)
+    assert {event.kind for event in completions} == {"turn", "signal", "cancel", "retry"}
+    assert {event.outcome for event in completions if event.retry_of is not None} == {
+        *("completed", "failed", "cancelled", "waiting")
     }
-    completions = committed(rig.cluster, NAMES.completions)
-    assert {events.decode_completion(record.value).outcome for record in completions} == {
-        *("completed", "failed", "rejected", "duplicate", "expired", "aborted")
-    }
+    sent = [event.outcome for event in completions if event.session.startswith("delegate-")]
+    assert sent == ["completed"] * 4
 
 
 async def test_a_pool_verifies_under_steady_load():
@@ -68,6 +74,7 @@ async def test_the_report_says_what_it_covered_and_what_not(log, forger):
         (topic, p.number): (p.start, len(p.slots), sum(map(bool, p.slots[p.start :])))
         for topic, partitions in log.cluster.topics.items()
         for p in partitions
+        if topic != NAMES.chunks
     }
     [waiting, deleted, time] = report.unchecked
     assert f"Partition 0 of p.turns from offset {(await forger.state()).position} on" in waiting

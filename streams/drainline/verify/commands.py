@@ -1,11 +1,12 @@
 """The form of a control command. Anyone may write one, so a bad one is refused, not a violation."""
 
+import json
 import math
 import re
 
 from drainline.verify.records import COMMAND, Plain, Unreadable, json_object
 
-NEW_SESSIONS, NEW_TURNS = "new-sessions", "new-turns"
+NEW_SESSIONS, NEW_TURNS, STEPS = "new-sessions", "new-turns", "steps"
 
 _ANY = "action by reason if_control_version"
 _SCOPE = "worker partition partitions session all"
@@ -20,11 +21,13 @@ _FORMS = {
     "cordon": f"| {_SCOPE} stage reject ignore_budget",
     "drain": f"| {_SCOPE} stages reject deadline on_deadline ignore_budget",
     "uncordon": f"| {_SCOPE} drain",
+    "resolve": "session offset attempt effect happened | result then",
     "widen": "drain stage |",
     "deadline": "drain |",
     "drained": "drain evidence |",
 }
 
+_DEEPEST = 128
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60 * 1000, "h": 3600 * 1000, "d": 24 * 3600 * 1000}
 _AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)"
 _TERM = _AMOUNT + r"\s*(ms|[smhd])\s*"
@@ -47,8 +50,8 @@ def read_command(value: bytes | None) -> Plain:
         command = {name: item for name, item in COMMAND.json(value).items() if item is not None}
     except Unreadable:
         raise Refused from None
-    for text in command.values():
-        if isinstance(text, str):
+    for name, text in command.items():
+        if isinstance(text, str) and name != "result":
             need(len(text) <= 4000 and not re.search("[\ud800-\udfff]", text))
     command["action"] = command["action"].strip().lower().replace("_", "-")
     need(command["action"] in _FORMS)
@@ -59,6 +62,23 @@ def read_command(value: bytes | None) -> Plain:
 
 def is_name(text: str) -> bool:
     return re.fullmatch(r"[^\W_][\w.-]{0,127}", text, re.ASCII) is not None
+
+
+def strict_json(text: str) -> str:
+    """The same value in one spelling."""
+    try:
+        value = json.loads(text.removeprefix("\ufeff"), parse_constant=lambda _: need(False))
+        spelling = json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise Refused from None
+    level = [value]
+    for _ in range(_DEEPEST):
+        nests = [
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        ]
+        level = [item for nest in nests for item in nest]
+    need(not any(isinstance(item, dict | list) for item in level))
+    return spelling
 
 
 def milliseconds(duration: float | str) -> int:
@@ -80,20 +100,28 @@ def stage_name(text: str, of_worker: bool) -> str:
         need(kind == "traffic" and is_name(label) and not of_worker)
         return name
     name = name.replace("_", "-")
-    need(name == NEW_TURNS or (name == NEW_SESSIONS and not of_worker))
+    need(name in (NEW_TURNS, STEPS if of_worker else NEW_SESSIONS))
     return name
 
 
-def stage_plan(stages: list[str] | str | None, of_worker: bool) -> list[tuple[str, int]]:
-    """Each stage of a drain, with how long it lasts."""
+def stage_plan(
+    stages: list[str] | str | None, of_worker: bool, patience: int
+) -> list[tuple[str, int]]:
+    """Each stage of a drain whose deadline is `patience` away, with how long it lasts."""
     if stages is None:
-        stages = [] if of_worker else [NEW_SESSIONS]
+        if of_worker:
+            return [(NEW_TURNS, patience // 2), (STEPS, 0)]
+        stages = [NEW_SESSIONS]
     plan: dict[str, int] = {}
     for item in stages.split(",") if isinstance(stages, str) else stages:
         if item.strip():
             text, timed, duration = item.partition("=")
             name = stage_name(text, of_worker)
-            too_late = NEW_TURNS in plan or (NEW_SESSIONS in plan and name != NEW_TURNS)
+            if name == STEPS:
+                plan.setdefault(NEW_TURNS, 0)
+            too_late = (NEW_TURNS in plan and name != STEPS) or (
+                NEW_SESSIONS in plan and name != NEW_TURNS
+            )
             need(name not in plan and not too_late)
             plan[name] = milliseconds(duration) if timed else 0
     plan.setdefault(NEW_TURNS, 0)

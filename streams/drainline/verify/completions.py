@@ -1,18 +1,21 @@
-"""Pair each final outcome in one partition's journal with its one final completion."""
+"""Pair each outcome in one partition's journal, final or not, with its one completion."""
 
 from array import array
 from collections import defaultdict
-from hashlib import sha256
 from typing import NamedTuple
 
+from drainline.verify import listing
 from drainline.verify.cursor import Cursor
 from drainline.verify.ids import Ids
-from drainline.verify.records import COMPLETION, Plain, Unreadable
+from drainline.verify.records import COMPLETION, Plain, Unreadable, fingerprint_of
 from drainline.verify.report import ONE_OUTCOME, Place
 
 _LOOK_AHEAD = 2000
 """Completions held while the journal catches up. The two are in nearly the same order."""
-_COMPARED = ("session", "turn_id", "outcome", "attempt", "worker", "partition", "duplicate_of")
+_COMPARED = (
+    *("session", "turn_id", "outcome", "is_final", "attempt", "worker", "partition"),
+    *("duplicate_of", "kind", "retry_of", "wait_id", "wait_name", "effects"),
+)
 
 
 class Outcome(NamedTuple):
@@ -20,6 +23,7 @@ class Outcome(NamedTuple):
     writer: str
     fields: Plain
     """What its completion must say."""
+    effects: dict[str, listing.Known]
 
 
 class _Event(NamedTuple):
@@ -27,17 +31,34 @@ class _Event(NamedTuple):
     fields: Plain
 
 
-def fingerprint(event: bytes | None) -> str:
-    return sha256(event or b"").hexdigest()[:24]
+class _Key(NamedTuple):
+    """What has exactly one event."""
+
+    input: int
+    interim: str
+    """Which wait, or which attempt left unresolved. Empty for the final outcome."""
+
+    @classmethod
+    def of(cls, offset: int, fields: Plain) -> "_Key":
+        if fields["is_final"]:
+            return cls(offset, "")
+        return cls(offset, fields.get("wait_id") or f"attempt {fields['attempt']}")
+
+    def __str__(self) -> str:
+        return f"input {self.input}" + (f" ({self.interim!r:.300})" if self.interim else "")
 
 
 class Completions:
     def __init__(self, cursor: Cursor, ids: Ids, journal_due: int) -> None:
         self.cursor, self._ids, self._journal_due = cursor, ids, journal_due
-        self._outcomes: dict[int, Outcome] = {}
-        self._events: dict[int, list[_Event]] = defaultdict(list)
-        """Both by input offset, until they are paired."""
+        self._outcomes: dict[_Key, Outcome] = {}
+        self._events: dict[_Key, list[_Event]] = defaultdict(list)
+        """Both until they are paired."""
         self._paired = array("q")
+        """The inputs whose final outcome is paired."""
+        self._ranks: dict[_Key, int] = {}
+        self._orders: dict[int, dict[_Key, int]] = {}
+        """For each turn with several events: their ranks in the journal, and their offsets."""
         self._first_paired: dict[str, int] = {}
         self._entered: dict[str, list[int]] = defaultdict(list)
 
@@ -46,8 +67,12 @@ class Completions:
         self._entered[writer].append(at.offset)
 
     def expect(self, offset: int, outcome: Outcome) -> None:
-        self._outcomes[offset] = outcome
-        self._pair(offset)
+        key = _Key.of(offset, outcome.fields)
+        if key.interim or offset in self._orders:
+            self._ranks[key] = len(self._ranks)
+            self._orders.setdefault(offset, {})
+        self._outcomes[key] = outcome
+        self._pair(key)
 
     async def keep_up(self) -> None:
         while self._outcomes and len(self._events) < _LOOK_AHEAD and await self._read():
@@ -61,28 +86,28 @@ class Completions:
             while await self._read():
                 pass
 
-    def unexplained(self) -> list[tuple[int, _Event]]:
+    def unexplained(self) -> list[tuple[_Key, _Event]]:
         """The completions whose outcome must be in the journal, and has not been seen."""
-        events = ((offset, event) for offset, some in self._events.items() for event in some)
-        return [(offset, event) for offset, event in events if event.offset < self.cursor.due]
+        events = ((key, event) for key, some in self._events.items() for event in some)
+        return [(key, event) for key, event in events if event.offset < self.cursor.due]
 
     def conclude(self) -> None:
-        for offset, outcome in self._missing():
-            found = f"Input {offset} ends as {outcome.fields['outcome']!r}, with no completion."
+        for key, outcome in self._missing():
+            found = f"The outcome {outcome.fields['outcome']!r} of {key} has no completion."
             outcome.at.flag(ONE_OUTCOME, "no-completion", found)
-        doubled = set(self._events).intersection(self._paired)
-        for offset, event in self.unexplained():
-            what = f"input {offset} of session {event.fields['session']!r}"
-            if offset in doubled:
-                check, found = "doubled-completion", f"This is a second final completion of {what}."
+        ended = {key.input for key in self._events}.intersection(self._paired)
+        for key, event in self.unexplained():
+            what = f"{event.fields['outcome']!r} for {key} of session {event.fields['session']!r}"
+            if key in self._orders.get(key.input, ()) or (key.input in ended and not key.interim):
+                check, found = "doubled-completion", f"This is a second completion: {what}."
             else:
-                check, found = "no-outcome", f"This completes {what}, but the journal does not."
+                check, found = "no-outcome", f"This says {what}, but the journal does not."
             self.cursor.at(event.offset).flag(ONE_OUTCOME, check, found)
 
-    def _missing(self) -> list[tuple[int, Outcome]]:
+    def _missing(self) -> list[tuple[_Key, Outcome]]:
         return [
-            (offset, outcome)
-            for offset, outcome in self._outcomes.items()
+            (key, outcome)
+            for key, outcome in self._outcomes.items()
             if outcome.at.offset < self._journal_due and self._survives(outcome)
         ]
 
@@ -113,20 +138,21 @@ class Completions:
             found = f"This is not a completion: {error}."
             self.cursor.at(record.offset).flag(ONE_OUTCOME, "unreadable", found)
             return True
-        if event["is_final"]:
-            fields = {name: event[name] for name in _COMPARED}
-            fields.update(key=record.key or b"", content=fingerprint(record.value))
-            self._events[event["offset"]].append(_Event(record.offset, fields))
-            self._pair(event["offset"])
+        fields = {name: event[name] for name in _COMPARED}
+        fields.update(key=record.key or b"", content=fingerprint_of(record.value))
+        key = _Key.of(event["offset"], fields)
+        self._events[key].append(_Event(record.offset, fields))
+        self._pair(key)
         return True
 
-    def _pair(self, offset: int) -> None:
-        if offset not in self._outcomes or offset not in self._events:
+    def _pair(self, key: _Key) -> None:
+        if key not in self._outcomes or key not in self._events:
             return
-        outcome, (place, fields) = self._outcomes.pop(offset), self._events[offset].pop(0)
-        if not self._events[offset]:
-            del self._events[offset]
-        self._paired.append(offset)
+        outcome, (place, fields) = self._outcomes.pop(key), self._events[key].pop(0)
+        if not self._events[key]:
+            del self._events[key]
+        if not key.interim:
+            self._paired.append(key.input)
         first = self._first_paired.get(outcome.writer, outcome.at.offset)
         self._first_paired[outcome.writer] = min(first, outcome.at.offset)
         at = self.cursor.at(place)
@@ -138,12 +164,26 @@ class Completions:
         ]
         if differences:
             found = (
-                f"The completion of input {offset} differs from journal offset "
+                f"The completion of {key} differs from journal offset "
                 f"{outcome.at.offset}: {'; '.join(differences)}."
             )
             at.flag(ONE_OUTCOME, "completion-mismatch", found)
+        elif flaw := listing.flaw_in(fields["effects"], outcome.effects, fields["outcome"]):
+            found = f"The effects of {key} differ at journal offset {outcome.at.offset}: {flaw}."
+            at.flag(ONE_OUTCOME, "effects-mismatch", found)
         if fields["outcome"] == "duplicate":
-            self._check_duplicate(at, offset, fields)
+            self._check_duplicate(at, key.input, fields)
+        if key in self._ranks:
+            self._check_order(at, key)
+
+    def _check_order(self, at: Place, key: _Key) -> None:
+        paired = self._orders[key.input]
+        for other, offset in paired.items():
+            if (self._ranks[other] < self._ranks[key]) != (offset < at.offset):
+                found = f"This event of {key} and that at {offset} are not in the journal's order."
+                at.flag(ONE_OUTCOME, "event-order", found)
+                break
+        paired[key] = at.offset
 
     def _check_duplicate(self, at: Place, offset: int, fields: Plain) -> None:
         session, turn_id, original = fields["session"], fields["turn_id"], fields["duplicate_of"]

@@ -1,4 +1,4 @@
-"""The control topic, read afresh: the policy at each version, the drains, and their reports."""
+"""The control topic, read afresh: the policy at each version, the drains, and the verdicts."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from drainline.ports import Record
 from drainline.verify import commands
-from drainline.verify.commands import NEW_TURNS, Refused, is_name, need
+from drainline.verify.commands import NEW_TURNS, STEPS, Refused, is_name, need
 from drainline.verify.records import Plain, home_of, session_of
 from drainline.verify.scopes import covers_process
 
@@ -45,6 +45,15 @@ class DrainedReport:
     evidence: list[int]
 
 
+@dataclass(frozen=True)
+class Verdict:
+    offset: int
+    happened: bool
+    result: str
+    by: str
+    aborts: bool
+
+
 class ControlLog:
     """Each action checks before it changes anything, and returns whether the version rises."""
 
@@ -56,6 +65,8 @@ class ControlLog:
         self.drains: dict[str, Restriction] = {}
         """Lifted ones too."""
         self.reports: list[DrainedReport] = []
+        self.verdicts: dict[tuple[str, int, int, str], Verdict] = {}
+        """The first for each session, input offset, attempt and effect."""
         self._budget = 1
         self._in_force: dict[str, Restriction] = {}
         self._workers: dict[str, str] = {}
@@ -140,11 +151,23 @@ class ControlLog:
         self._accepted[partition] = through
         return True
 
+    def _on_resolve(self, command: Plain, record: Record) -> bool:
+        then = (command.get("then") or "continue").strip().lower()
+        need(session_of(command["session"].encode()) and then in ("continue", "abort"))
+        need(command["happened"] or "result" not in command)
+        result, by = commands.strict_json(command.get("result", "null")), command.get("by")
+        self.verdicts.setdefault(
+            (command["session"], command["offset"], command["attempt"], command["effect"]),
+            Verdict(record.offset, command["happened"], result, by or "operator", then == "abort"),
+        )
+        return False
+
     def _on_cordon(self, command: Plain, record: Record) -> bool:
         scope = self._scope(command)
         stage = commands.stage_name(command.get("stage") or NEW_TURNS, "worker" in command)
         reject = command.get("reject", False)
-        new = Restriction(f"c{record.offset}", record.offset, scope, [(stage, 0)], reject)
+        plan = [(NEW_TURNS, 0), (STEPS, 0)] if stage == STEPS else [(stage, 0)]
+        new = Restriction(f"c{record.offset}", record.offset, scope, plan, reject, len(plan))
         old = self._twin(new)
         need(old is None or (old.plan, old.reject) != (new.plan, new.reject))
         self._impose(new, command)
@@ -156,12 +179,12 @@ class ControlLog:
         scope, of_worker = self._scope(command), "worker" in command
         if of_worker:
             scope["processes"] = self._processes(command["worker"])
-        plan = commands.stage_plan(command.get("stages"), of_worker)
+        patience = commands.milliseconds(command.get("deadline", "5m"))
+        plan = commands.stage_plan(command.get("stages"), of_worker, patience)
         new = Restriction(
             f"d{record.offset}", record.offset, scope, plan, command.get("reject", False)
         )
-        new.patience = commands.milliseconds(command.get("deadline", "5m"))
-        new.due = record.timestamp + new.patience
+        new.patience, new.due = patience, record.timestamp + patience
         new.then = command.get("on_deadline", "handoff" if of_worker else "abort").strip().lower()
         need(new.then in ("abort", "wait") or (of_worker and new.then == "handoff"))
         old = self._twin(new)
@@ -172,6 +195,8 @@ class ControlLog:
         need("stages" not in command or plan == old.plan)
         was = old.patience, old.then, old.reject
         if "deadline" in command and new.patience != old.patience:
+            if old.plan == commands.stage_plan(None, of_worker, old.patience or 0):
+                old.plan = commands.stage_plan(None, of_worker, patience)
             old.patience, old.due, old.overdue = new.patience, new.due, False
         old.then = new.then if "on_deadline" in command else old.then
         old.reject = new.reject if "reject" in command and not of_worker else old.reject

@@ -1,5 +1,6 @@
 """Statements about a prefix of the journal: published frontiers, and that a drain is complete."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
@@ -11,10 +12,11 @@ from drainline.verify.records import FRONTIER, Plain, Unreadable
 from drainline.verify.replay import Replay
 from drainline.verify.report import NO_FALSE_DRAINED, Place
 from drainline.verify.scopes import covers_process, covers_session
+from drainline.verify.turn import PARKED, UNRESOLVED
 
 _COMPARED = (
     *("partition", "frontier", "gaps", "lost", "open", "held", "position"),
-    *("epoch", "owner", "policy_version", "open_by_cordon"),
+    *("epoch", "owner", "policy_version", "open_by_cordon", "unresolved", "unresolved_by_cordon"),
 )
 
 
@@ -37,6 +39,12 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
             continue
         said = {name: frontier[name] for name in _COMPARED}
         said["holders"] = sorted((h["process"], h["owns"]) for h in frontier["holders"])
+        said["blocked"] = {
+            turn["offset"]: (turn["status"], turn["blocked_on"], turn["wake_at"])
+            for turn in frontier["turns"]
+            if turn["status"] in (PARKED, UNRESOLVED) or turn["blocked_on"] or turn["wake_at"]
+        }
+        said["listed"] = len(frontier["turns"])
         offset = frontier["journal_offset"]
         statements.append(Statement(offset, at, "frontier", partial(_untruths, said, offset)))
     await frontiers.close()
@@ -45,6 +53,12 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
 
 def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
     implied = _frontier_of(replay)
+    partial_list = said["listed"] < len(replay.open)
+    implied["blocked"] = {
+        turn.offset: (turn.blocked, turn.blocked_on, turn.wake_at)
+        for turn in replay.open.values()
+        if turn.blocked and (turn.offset in said["blocked"] or not partial_list)
+    }
     wrong = [
         f"{name} is {said[name]!r:.200}, not {value!r:.200}"
         for name, value in implied.items()
@@ -76,11 +90,26 @@ def _frontier_of(replay: Replay) -> Plain:
             )
             for cordon in replay.policy["cordons"]
         },
+        "unresolved": sum(turn.blocked == UNRESOLVED for turn in replay.open.values()),
+        "unresolved_by_cordon": _awaiting_operators(replay),
         "holders": sorted(
             (custody.identities[writer].process, writer == custody.owner)
             for writer in custody.parties()
         ),
     }
+
+
+def _awaiting_operators(replay: Replay) -> dict[str, int]:
+    """For each cordon, its admitted turns that are unresolved or queued behind one that is."""
+    stuck = {t.session: t.stopped_by for t in replay.open.values() if t.blocked == UNRESOLVED}
+    behind = [t.session for t in replay.open.values() if t.session in stuck and not t.held]
+    covered = Counter(
+        cordon["id"]
+        for cordon in replay.policy["cordons"]
+        for session in behind
+        if covers_session(cordon["scope"], replay.partition, session)
+    )
+    return {**Counter(filter(None, stuck.values())), **covered}
 
 
 def partitions_of(drain: Restriction, control: ControlLog) -> list[int]:
@@ -125,10 +154,14 @@ def _blockers(drain: Restriction, replay: Replay, input_start: int) -> Iterator[
             role = "owns the partition" if writer == custody.owner else "keeps sessions"
             yield f"{writer} {role}"
     unfinished = [
-        turn.offset
+        turn
         for turn in replay.open.values()
-        if not turn.held and covers_session(drain.scope, replay.partition, turn.session)
+        if (not turn.held and covers_session(drain.scope, replay.partition, turn.session))
+        # A worker's drain covers no session, but answers for what its deadline cut short.
+        or (turn.blocked == UNRESOLVED and turn.stopped_by == drain.id)
     ]
     if unfinished:
+        first = unfinished[0]
+        state = f" ({first.blocked})" if first.blocked else ""
         more = f" and {len(unfinished) - 1:,} more" if unfinished[1:] else ""
-        yield f"there is no outcome for admitted input {unfinished[0]}{more}"
+        yield f"there is no outcome for admitted input {first.offset}{state}{more}"

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from drainline.ports import Record
 from drainline.verify.cursor import Cursor
-from drainline.verify.records import Plain, Unreadable, home_of, session_of, turn_id_of
+from drainline.verify.records import Plain, Unreadable, home_of, sent_in, session_of
+from drainline.verify.replay import Step
 from drainline.verify.report import ONE_OUTCOME, Place
 
 
@@ -22,6 +23,7 @@ class Inputs:
 
     def __init__(self, turns: Cursor, partitions: int) -> None:
         self.turns, self._partitions = turns, partitions
+        self._request: tuple[Place, Step] | None = None
         self.forwards: list[Forward] = []
         self.copies: dict[tuple[str, bytes], list[int]] = defaultdict(list)
         """The offsets of the records that say they were forwarded, by origin and content."""
@@ -36,6 +38,7 @@ class Inputs:
         return record
 
     async def intake(self, at: Place, entry: Plain) -> None:
+        self._drop_request()
         await self._pass(at, entry["end"])
         if entry["end"] > max(self.turns.extent.end, self.turns.start):
             found = f"It accounts for input up to {entry['end']}, beyond the end of the topic."
@@ -53,17 +56,33 @@ class Inputs:
             at.flag(ONE_OUTCOME, "false-loss", found)
 
     def check_admission(self, at: Place, entry: Plain, record: Record, unnamed: str) -> None:
-        try:
-            sent = session_of(record.key), turn_id_of(record.value) or unnamed
-        except Unreadable as error:
-            at.flag(ONE_OUTCOME, "wrong-turn", f"Input {record.offset} is admitted, but {error}.")
-            return
-        if sent != (entry["session"], entry["turn_id"]):
-            found = (
-                f"Input {record.offset} is admitted as turn {entry['turn_id']!r} of session "
-                f"{entry['session']!r}, but it is turn {sent[1]!r:.300} of {sent[0]!r}."
-            )
-            at.flag(ONE_OUTCOME, "wrong-turn", found)
+        kind = "turn" if entry["retry_of"] is None else "retry"
+        said = {"kind": kind, "session": entry["session"], "turn_id": entry["turn_id"]}
+        if flaw := _unlike(record, said, unnamed):
+            at.flag(ONE_OUTCOME, "wrong-turn", f"Input {record.offset} is admitted, but {flaw}.")
+
+    def requested(self, at: Place, step: Step) -> None:
+        """Note a signal or a cancel, whose record the owner accounts for next."""
+        self._drop_request()
+        self._request = at, step
+
+    def delivered(self, at: Place, offset: int, record: Record | None) -> None:
+        request, self._request = self._request, None
+        flaw = None
+        if request is None or request[1].entry.get("source", offset) != offset:
+            flaw = "the journal has no signal or cancel from it"
+        elif record is not None:
+            kind, entry, _, turn = request[1]
+            said = {
+                "kind": kind.lower(),
+                "name": entry.get("name"),
+                "wait_id": entry.get("wait_id"),
+            }
+            if turn is not None:
+                said.update(session=turn.session, turn_id=turn.turn_id)
+            flaw = _unlike(record, said)
+        if flaw:
+            at.flag(ONE_OUTCOME, "false-delivery", f"Input {offset} is delivered, but {flaw}.")
 
     def forwarded(self, at: Place, record: Record) -> None:
         session = session_of(record.key)
@@ -98,6 +117,14 @@ class Inputs:
             )
             forward.at.flag(ONE_OUTCOME, "forward", found)
 
+    def _drop_request(self) -> None:
+        # A cancel needs no record of its own: a turn that interrupts writes one too.
+        if self._request is not None and self._request[1].kind == "Signal":
+            at, step = self._request
+            found = f"It has a signal from input {step.entry['source']}, which is not delivered."
+            at.flag(ONE_OUTCOME, "false-delivery", found)
+        self._request = None
+
     async def _pass(self, at: Place, end: int) -> None:
         while record := await self._take(end):
             found = f"The journal passes over this record at its offset {at.offset}."
@@ -110,6 +137,20 @@ class Inputs:
         if record is not None and (origin := dict(record.headers).get("drainline-origin")):
             self.copies[origin.decode("latin-1"), _digest(record)].append(record.offset)
         return record
+
+
+def _unlike(record: Record, said: Plain, unnamed: str | None = None) -> str | None:
+    """How a record differs from what the journal says of it."""
+    try:
+        sent = sent_in(record.value)
+    except Unreadable as error:
+        return str(error)
+    sent.update(session=session_of(record.key), turn_id=sent["turn_id"] or unnamed)
+    return "; ".join(
+        f"its {name} is {sent[name]!r:.300}, not {value!r:.300}"
+        for name, value in said.items()
+        if sent[name] != value
+    )
 
 
 def _digest(record: Record) -> bytes:

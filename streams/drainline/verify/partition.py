@@ -1,15 +1,18 @@
 """Go through one partition's journal, and hold the other topics against it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from drainline.ports import Record
-from drainline.verify.completions import Completions, Outcome, fingerprint
+from drainline.verify.completions import Completions, Outcome
 from drainline.verify.cursor import Cursor
 from drainline.verify.evidence import Statement
 from drainline.verify.inputs import Inputs
-from drainline.verify.records import BATCH, Plain, Unreadable, session_of, turn_id_of
+from drainline.verify.listing import Known, known_effects
+from drainline.verify.records import BATCH, Plain, Unreadable, fingerprint_of, sent_in, session_of
 from drainline.verify.replay import Replay, Step
 from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
+from drainline.verify.turn import PARKED, UNRESOLVED, Turn
 
 
 class JournalCheck:
@@ -50,7 +53,7 @@ class JournalCheck:
             except Unreadable as error:
                 at.flag(ONE_WRITER, "unreadable", f"This is not a journal record: {error}.")
             else:
-                await self._follow(at, list(self._replay.apply(at, batch)))
+                await self._follow(at, self._replay.apply(at, batch))
 
     def _judge(self, offset: int) -> None:
         while self._statements and self._statements[-1].journal_offset <= offset:
@@ -63,8 +66,10 @@ class JournalCheck:
         unread = range(self._journal.position + 1, self._journal.extent.end + 1)
         return any(statement.journal_offset in unread for statement in self._statements)
 
-    async def _follow(self, at: Place, steps: list[Step]) -> None:
-        """Look at what one record did."""
+    async def _follow(self, at: Place, steps: Iterator[Step]) -> None:
+        """Apply one record. A turn is as its step left it only until the next is taken."""
+        for _ in steps:
+            pass
 
     def _conclude(self) -> None:
         """Report what is left over at the journal's end."""
@@ -89,9 +94,10 @@ class PartitionCheck(JournalCheck):
         await self._completions.read_on()
         return bool(self._completions.unexplained()) or await super()._needs_more()
 
-    async def _follow(self, at: Place, steps: list[Step]) -> None:
+    async def _follow(self, at: Place, steps: Iterator[Step]) -> None:
         inputs = self._inputs
-        for kind, entry, writer, turn in steps:
+        for step in steps:
+            kind, entry, writer, turn = step
             if kind in ("Claim", "Inherit"):
                 self._completions.entered(at, writer)
             elif kind == "Intake":
@@ -102,32 +108,56 @@ class PartitionCheck(JournalCheck):
                 inputs.check_admission(at, entry, record, self._replay.ids.unnamed(record.offset))
             elif kind == "Dismiss":
                 self._dismissed(at, writer, entry, await inputs.named(at, entry["offset"]))
-            elif kind == "Finish" and turn is not None:
-                fields = {"session": turn.session, "turn_id": turn.turn_id, "attempt": turn.attempt}
-                if entry["event"]:
-                    fields["content"] = fingerprint(entry["event"])
-                self._expect(at, writer, entry, fields)
+            elif kind in ("Signal", "Cancel"):
+                inputs.requested(at, step)
+            elif turn is not None:
+                self._announced(at, step, turn)
         await self._completions.keep_up()
 
+    def _announced(self, at: Place, step: Step, turn: Turn) -> None:
+        """Expect the event of a turn's entry, if it has one."""
+        kind, entry, writer, _ = step
+        if kind == "Finish":
+            fields = {"outcome": entry["outcome"], "is_final": True}
+            if entry["event"]:
+                fields["content"] = fingerprint_of(entry["event"])
+        elif kind == "Unresolved":
+            fields = {"outcome": UNRESOLVED, "is_final": False}
+        elif kind == "Wait" and entry["name"] is not None:
+            fields = {"outcome": PARKED, "is_final": False, "wait_name": entry["name"]}
+            fields["wait_id"] = turn.wait_id(entry["id"])
+        else:
+            return
+        fields.update(session=turn.session, turn_id=turn.turn_id, kind="turn")
+        fields.update(attempt=turn.attempt, retry_of=turn.retry_of)
+        self._expect(at, writer, turn.offset, fields, {} if kind == "Wait" else known_effects(turn))
+
     def _dismissed(self, at: Place, writer: str, entry: Plain, record: Record | None) -> None:
+        if entry["outcome"] == "delivered":
+            self._inputs.delivered(at, entry["offset"], record)
+            return
         if entry["outcome"] == "forwarded":
             if record is not None and at.offset < self._journal.due:
                 self._inputs.forwarded(at, record)
             return
-        fields: Plain = {"attempt": 0}
+        fields: Plain = {"outcome": entry["outcome"], "is_final": True, "attempt": 0}
+        # Only a refused request has a reason. It must not read as the outcome of its turn.
+        is_request = entry["reason"] is not None
+        fields.update({"turn_id": None} if is_request else {"kind": "turn"})
         if record is not None:
             fields["session"] = session_of(record.key)
-            if entry["outcome"] == "duplicate":
-                fields["turn_id"] = None
+            if is_request or entry["outcome"] == "duplicate":
+                name = "kind" if is_request else "turn_id"
+                fields[name] = None
                 with suppress(Unreadable):
-                    fields["turn_id"] = turn_id_of(record.value)
-        self._expect(at, writer, entry, fields)
+                    fields[name] = sent_in(record.value)[name]
+        self._expect(at, writer, entry["offset"], fields, {})
 
-    def _expect(self, at: Place, writer: str, entry: Plain, fields: Plain) -> None:
-        fields.update(
-            outcome=entry["outcome"], worker=self._replay.custody.identities[writer].worker
-        )
-        self._completions.expect(entry["offset"], Outcome(at, writer, fields))
+    def _expect(
+        self, at: Place, writer: str, offset: int, fields: Plain, effects: dict[str, Known]
+    ) -> None:
+        fields["worker"] = self._replay.custody.identities[writer].worker
+        self._completions.expect(offset, Outcome(at, writer, fields, effects))
 
     def _conclude(self) -> None:
         self._completions.conclude()

@@ -2,6 +2,7 @@
 
 import io
 import json
+from hashlib import sha256
 from typing import Any
 
 import fastavro
@@ -55,7 +56,7 @@ class Format:
 
 
 BATCH = Format("journal")
-COMPLETION = Format("completion", json_text=("output", "metadata", "annotations"))
+COMPLETION = Format("completion", json_text=("output", "metadata", "annotations", "request"))
 FRONTIER = Format("frontier")
 COMMAND = Format("control")
 _TURN = Format("turn")
@@ -72,9 +73,16 @@ def json_object(value: bytes | None) -> Plain:
     return plain
 
 
-def turn_id_of(value: bytes | None) -> object:
+def fingerprint_of(data: bytes | None) -> str:
+    return sha256(data or b"").hexdigest()[:24]
+
+
+def sent_in(value: bytes | None) -> Plain:
+    """What a record of the turns topic says that it is, and of which turn."""
     is_avro = (value or b"").startswith(_SINGLE_OBJECT)
-    return (_TURN.avro(value) if is_avro else json_object(value)).get("turn_id")
+    fields = _TURN.avro(value) if is_avro else json_object(value)
+    kind = "turn" if fields.get("kind") is None else str(fields["kind"]).strip().lower()
+    return {"kind": kind} | {name: fields.get(name) for name in ("turn_id", "name", "wait_id")}
 
 
 def session_of(key: bytes | None) -> str:

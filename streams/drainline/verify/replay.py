@@ -1,9 +1,9 @@
 """One partition's journal, entry by entry: the rules that need no other topic."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from drainline.verify.calls import Calls, check_finish, check_running, check_start
 from drainline.verify.commands import NEW_SESSIONS, NEW_TURNS
 from drainline.verify.control import ControlLog
 from drainline.verify.custody import Custody
@@ -11,18 +11,7 @@ from drainline.verify.ids import Ids
 from drainline.verify.records import Plain, home_of
 from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
 from drainline.verify.scopes import covers_session
-
-
-@dataclass(slots=True)
-class Turn:
-    offset: int
-    session: str
-    turn_id: str
-    traffic: str | None
-    held: bool
-    attempt: int = 0
-    runner: str | None = None
-    """The writer whose attempt is running."""
+from drainline.verify.turn import Turn
 
 
 class Step(NamedTuple):
@@ -35,10 +24,10 @@ class Step(NamedTuple):
 
 
 class Replay:
-    """The method `_on_NAME` handles the entry NAME, once its writer's right to it is checked."""
+    """Checks a writer's right to the entry NAME, then hands it to `_on_NAME` or to `Calls`."""
 
-    def __init__(self, partition: int, control: ControlLog) -> None:
-        self.partition, self._control = partition, control
+    def __init__(self, partition: int, control: ControlLog, calls: Calls) -> None:
+        self.partition, self._control, self._calls = partition, control, calls
         self.custody, self.ids = Custody(), Ids(partition)
         self.policy = control.policies[0]
         self.position = 0
@@ -54,13 +43,17 @@ class Replay:
         self.custody.check_batch(at, writer, batch["sequence"])
         for name, entry in batch["entries"]:
             kind = name.rpartition(".")[2]
-            handle: Callable[[Place, str, Plain], bool | None] | None
-            handle = getattr(self, f"_on_{kind.lower()}", None)
+            own: Callable[[Place, str, Plain], bool | None] | None
+            own = getattr(self, f"_on_{kind.lower()}", None)
+            call = getattr(self._calls, f"on_{kind.lower()}", None)
             turn = self.open.get(entry.get("offset"))
-            if handle is None:
+            if not (own or call):
                 at.report.skip(f"The journal's {kind} entries: there is no rule for them.")
-            elif self._entitled(at, writer, kind, entry) and handle(at, writer, entry) is not False:
-                yield Step(kind, entry, writer, turn)
+            elif self._entitled(at, writer, kind, entry):
+                # A signal or a cancel has no turn if the session's keeper has just ended it.
+                stands = own(at, writer, entry) if own else call and turn and call(at, turn, entry)
+                if stands is not False:
+                    yield Step(kind, entry, writer, turn)
 
     def _entitled(self, at: Place, writer: str, kind: str, entry: Plain) -> bool:
         if kind in _BY_ANYONE:
@@ -149,9 +142,9 @@ class Replay:
         if (home := home_of(session, self._control.partitions)) != self.partition:
             found = f"Input {offset} is admitted here, but session {session!r} lives on {home}."
             at.flag(ONE_WRITER, "home", found)
+        turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
         if fresh:
-            self.ids.admit(at, entry)
-        turn = Turn(offset, session, entry["turn_id"], entry["traffic"], held=True)
+            self.ids.admit(at, turn, entry)
         self.open[offset] = self._queues.setdefault(session, {})[offset] = turn
         if not entry["held"]:
             self._let_in(at, turn)
@@ -182,10 +175,12 @@ class Replay:
             if entry["attempt"] <= turn.attempt:
                 found = f"{which} starts attempt {entry['attempt']} after attempt {turn.attempt}."
                 at.flag(ONE_WRITER, "attempt", found)
+            check_start(at, turn)
             turn.attempt, turn.runner = entry["attempt"], writer
+            turn.blocked, turn.blocked_on, turn.wake_at = None, [], None
 
     def _on_interrupt(self, at: Place, writer: str, entry: Plain) -> None:
-        self._check_running(at, self.open[entry["offset"]], "is interrupted")
+        check_running(at, self.open[entry["offset"]], "is interrupted")
         self.open[entry["offset"]].runner = None
 
     def _on_finish(self, at: Place, writer: str, entry: Plain) -> None:
@@ -193,18 +188,12 @@ class Replay:
         del self._queues[turn.session][turn.offset]
         if not self._queues[turn.session]:
             del self._queues[turn.session]
-        if entry["outcome"] == "completed":
-            self._check_running(at, turn, "completes")
-        elif any(entry["change"].values()):
+        check_finish(at, turn, entry["outcome"])
+        if entry["outcome"] != "completed" and any(entry["change"].values()):
             found = f"Input {turn.offset} ends as {entry['outcome']!r}, yet changes its session."
             at.flag(ONE_OUTCOME, "state-change", found)
         self.highest_final = max(self.highest_final, turn.offset)
-        self.ids.finish(turn.session, turn.turn_id, entry)
-
-    def _check_running(self, at: Place, turn: Turn, verb: str) -> None:
-        if turn.runner is None:
-            found = f"Input {turn.offset} {verb}, but its holder has started no attempt."
-            at.flag(ONE_WRITER, "not-running", found)
+        self.ids.finish(turn, entry)
 
     def _stop_orphans(self) -> None:
         for turn in self.open.values():
@@ -264,5 +253,8 @@ class Replay:
 
 
 _BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit"}
-_BY_OWNER = {"Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"}
+_BY_OWNER = {
+    *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
+    *("Signal", "Cancel"),
+}
 """Every other entry is for the holder of the session that it, or its open turn, names."""

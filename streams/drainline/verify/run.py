@@ -7,6 +7,7 @@ from drainline.errors import ClusterError, InvalidInput, UnknownPool, Unreadable
 from drainline.ports import Extent, Log, Reader
 from drainline.reading.scan import open_reader
 from drainline.verify import evidence
+from drainline.verify.calls import Calls
 from drainline.verify.control import ControlLog, DrainedReport
 from drainline.verify.cursor import Cursor
 from drainline.verify.evidence import Statement
@@ -33,6 +34,7 @@ class _Run:
     def __init__(self, log: Log, reader: Reader, names: Names, cleanup: AsyncExitStack) -> None:
         self._log, self._reader, self._names, self._cleanup = log, reader, names, cleanup
         self._report, self._control = Report(names.pool), ControlLog()
+        self._calls = Calls(self._control)
         self._before: dict[str, dict[int, Extent]] = {}
         self._after: dict[str, dict[int, Extent]] = {}
         self._cursors: list[Cursor] = []
@@ -73,7 +75,7 @@ class _Run:
             inputs.append(Inputs(self._cursor(names.turns, partition), control.partitions))
             journal = self._cursor(names.journal, partition)
             completions = self._cursor(names.completions, partition)
-            replay = Replay(partition, control)
+            replay = Replay(partition, control, self._calls)
             await PartitionCheck(journal, replay, statements, inputs[-1], completions).run()
             await completions.close()
             if await inputs[-1].read_on():
@@ -116,7 +118,8 @@ class _Run:
                 input_start = self._before[names.turns][partition].start
                 self._statements[partition].append(evidence.drained(drain, end, at, input_start))
         for partition in partitions:
-            journal, replay = self._cursor(names.journal, partition), Replay(partition, control)
+            journal = self._cursor(names.journal, partition)
+            replay = Replay(partition, control, self._calls)
             await JournalCheck(journal, replay, self._statements[partition]).run()
         self._report.skip("Turns, completions, frontiers and other drains: one drain was named.")
 

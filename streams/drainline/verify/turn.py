@@ -1,0 +1,67 @@
+"""What the journal has said of one turn. Results and signals' values are not kept."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+HAPPENED, NOT_HAPPENED, UNKNOWN = "happened", "not_happened", "unknown"
+PARKED, UNRESOLVED = "waiting", "needs_reconciliation"
+
+
+@dataclass(slots=True)
+class Effect:
+    name: str
+    key: str
+    run: int
+    """The input offset of the run that wrote its newest intent."""
+    intended_at: int
+    """The journal offset of that intent."""
+    status: str = UNKNOWN
+    doubts: dict[int, int] = field(default_factory=dict)
+    """By attempt, the journal offset of the first doubt."""
+
+
+class Signal(NamedTuple):
+    name: str
+    wait_id: str | None
+    digest: str
+
+
+@dataclass(slots=True)
+class Turn:
+    offset: int
+    session: str
+    turn_id: str
+    traffic: str | None
+    retry_of: int | None
+    root: int
+    """Where it was first sent."""
+    held: bool = True
+    attempt: int = 0
+    runner: str | None = None
+    """The writer whose attempt is running."""
+    cancelled: bool = False
+    abort_due: bool = False
+    """An operator's verdict said that it must not go on."""
+    blocked: str | None = None
+    blocked_on: list[str] = field(default_factory=list)
+    wake_at: int | None = None
+    stopped_by: str | None = None
+    """The drain whose deadline left it unresolved."""
+    effects: dict[str, Effect] = field(default_factory=dict)
+    over: dict[str, bool] = field(default_factory=dict)
+    """The calls that a replay must not repeat, and whether each succeeded."""
+    waits: dict[str, str | None] = field(default_factory=dict)
+    """The name of each wait that has begun."""
+    signals: dict[int, Signal] = field(default_factory=dict)
+    """By input offset, until they answer a wait."""
+
+    def unknown(self) -> list[str]:
+        return [id for id, effect in self.effects.items() if effect.status == UNKNOWN]
+
+    def wait_id(self, id: str) -> str:
+        return f"{id}@{self.offset}"
+
+    def take_over(self, earlier: "Turn") -> None:
+        """A retry may repeat what failed, and nothing else."""
+        self.root, self.effects = earlier.root, earlier.effects
+        self.over = {id: True for id, succeeded in earlier.over.items() if succeeded}

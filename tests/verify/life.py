@@ -1,0 +1,137 @@
+"""A pool's life that puts every kind of entry and outcome in the log."""
+
+from drainline.ports import Outgoing
+from tests.verify.rig import NAMES, PARTITIONS, session_on
+
+
+async def eventful_life(rig):
+    """Ends with no worker and no restriction."""
+    # Input that is deleted unread, and records that are no turns.
+    await rig.send(session_on(0))
+    rig.cluster.delete_records(NAMES.turns, 0, 1)
+    for key, value in [(None, b"{}"), (b"\xff", b"{}"), (session_on(1).encode(), b"junk")]:
+        await rig.log.append(Outgoing(NAMES.turns, 1, key, value))
+    await rig.log.append(Outgoing(NAMES.control, 0, None, b"junk"))
+    await rig.start("w1")
+    for _ in range(2):
+        await rig.send(session_on(0), "fail", turn_id="twice")
+    await rig.load(20)
+    await rig.idle()
+    await rig.command("accept-loss", partition=0, through=1)
+    await waits_and_cancels(rig)
+    await verdicts_and_retries(rig)
+
+    # A second worker joins, and the first keeps what it is running. Then it is drained.
+    kept = [session_on(p, "kept") for p in range(PARTITIONS)]
+    for session in kept:
+        await rig.block(session)
+        await rig.send(session)
+    await rig.start("w2")
+    await rig.until(lambda: any(state.keepers for state in rig.states))
+    rig.cluster.fence(rig.workers["w1"][0].writers[-1])
+    drain = await rig.command("drain", worker="w1", deadline="300ms")
+    await rig.load(20)
+    rig.gates[kept[0]].set()
+    await rig.drained(drain)
+    rig.gates[kept[1]].set()
+    await rig.stop("w1")
+
+    # The owner dies in a transaction, in a turn and in effects, which its successor adopts.
+    hung = [await rig.hang(how) for how in ("hang", "hang_reconciled", "hang_idempotent")]
+    await rig.block(adopted := session_on(0, "adopted"))
+    await rig.crash("w2")
+    await rig.start("w3")
+    for session in (adopted, *hung):
+        rig.gates[session].set()
+    await rig.resolve(hung[0], "pay#1", happened=False)
+    await rig.idle()
+
+    # A keeper dies, and the owner fences it once its lease has run out.
+    for session in (orphans := [session_on(p, "orphan") for p in range(PARTITIONS)]):
+        await rig.block(session)
+    await rig.start("w4")
+    await rig.until(lambda: any(state.keepers and state.owner for state in rig.states))
+    await rig.crash("w3")
+    for session in orphans:
+        rig.gates[session].set()
+    await rig.idle()
+
+    # Cordons hold and reject, and a held turn expires.
+    await rig.command("cordon", partition=0, stage="traffic:batch")
+    await rig.command("cordon", session=session_on(1, "shut"), reject=True)
+    await rig.acknowledged()
+    await rig.send(session_on(0, "batch"), traffic="batch")
+    await rig.send(session_on(0, "batch"), ttl_ms=0)
+    await rig.send(session_on(1, "shut"))
+    await rig.idle()
+    await rig.command("uncordon", partition=0)
+    await rig.command("uncordon", session=session_on(1, "shut"))
+
+    # The pool is drained in stages, and the deadline aborts a turn, ends a parked one, and cuts an
+    # effect short, which holds the drain until it is resolved.
+    await rig.block(session_on(1, "aborted"))
+    await rig.send(parked := session_on(1, "parked"), "ask")
+    await rig.reaches(parked, "waiting")
+    await rig.send(cut := await rig.hang("hang", "cut"))
+    drain = await rig.command("drain", all=True, deadline="300ms")
+    await rig.load(10)
+    await rig.resolve(cut, "pay#1", happened=True)
+    await rig.drained(drain)
+    await rig.load(10)
+    await rig.command("uncordon", drain=drain)
+    await rig.acknowledged()
+    await rig.idle()
+    await rig.stop("w4")
+
+
+async def waits_and_cancels(rig):
+    # A wait is answered by name, by its id, and by a signal that came early.
+    offset = await rig.send(asker := session_on(0, "asker"), "ask", turn_id="ask")
+    await rig.reaches(asker, "waiting")
+    signal = {"name": "ok/#%", "value": '{"by":"é"}'}
+    for _ in range(2):
+        await rig.request(
+            asker, "signal", "ask", wait_id=f"review/ok%2F%23%25#1@{offset}", **signal
+        )
+    await rig.request(asker, "signal", "ask", name="unheard")
+    await rig.request(asker, "signal", "ask", partition=1, **signal)
+    await rig.request(asker, "signal", "ask", **signal)
+    await rig.idle()
+
+    # A parked turn is cancelled, retried, and interrupted with the turn behind it.
+    await rig.send(asker, "ask", turn_id="again")
+    await rig.reaches(asker, "waiting")
+    await rig.request(asker, "cancel", "again")
+    await rig.idle()
+    await rig.request(asker, "retry", "again")
+    await rig.reaches(asker, "waiting")
+    await rig.send(asker)
+    await rig.send(asker, if_busy="reject")
+    await rig.send(asker, "nap", if_busy="interrupt")
+    await rig.send("delegate", "delegate")
+    await rig.idle()
+
+    # Requests that change nothing.
+    for kind in ("cancel", "retry"):
+        await rig.request(asker, kind, "ask")
+        await rig.request(asker, kind, "unknown")
+    await rig.log.append(Outgoing(NAMES.turns, 0, asker.encode(), b'{"kind": " Signal"}'))
+
+
+async def verdicts_and_retries(rig):
+    # A turn that was sent without an id fails, and so does its first retry.
+    offset = await rig.send(flaky := session_on(1, "flaky"), "flaky")
+    for _ in range(2):
+        await rig.idle()
+        await rig.request(flaky, "retry", f"@1:{offset}")
+    await rig.send(flaky, turn_id=f"@1:{offset}")
+    await rig.send(flaky, "reconcile")
+    await rig.idle()
+
+    # Two effects are unknown at once. One verdict aborts the turn, and the retry does the rest.
+    await rig.send(loser := session_on(0, "loser"), "lose", turn_id="lose")
+    await rig.resolve(loser, "a/mail#1", happened=True, result='{"id": 1.0}', by="operator-1")
+    await rig.resolve(loser, "b/mail#1", happened=False, then="abort")
+    await rig.idle()
+    await rig.request(loser, "retry", "lose")
+    await rig.idle()
