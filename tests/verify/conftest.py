@@ -13,7 +13,7 @@ from tests.verify.rig import NAMES, running
 @pytest.fixture(scope="session")
 def lived_topics():
     async def live():
-        async with running() as rig:
+        async with running(seed=5) as rig:
             await eventful_life(rig)
         return rig.cluster.topics
 
