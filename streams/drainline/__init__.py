@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from drainline.authoring.steps import Steps as Steps
     from drainline.authoring.turn import Session as Session
     from drainline.authoring.turn import Turn as Turn
+    from drainline.client import Chunk as Chunk
     from drainline.client import Client as Client
     from drainline.client import Delivery as Delivery
     from drainline.client import SyncClient as SyncClient
+    from drainline.client import Transcript as Transcript
     from drainline.client import TurnHandle as TurnHandle
+    from drainline.errors import ChunksDeleted as ChunksDeleted
     from drainline.errors import ClusterError as ClusterError
     from drainline.errors import DrainlineError as DrainlineError
     from drainline.errors import InvalidInput as InvalidInput
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
     from drainline.ops.commanding import Receipt as Receipt
     from drainline.ops.operator import Operator as Operator
     from drainline.ops.progress import DrainReport as DrainReport
+    from drainline.ops.resolving import Resolution as Resolution
+    from drainline.ops.resolving import UnknownEffect as UnknownEffect
+    from drainline.ops.retrying import Rerun as Rerun
     from drainline.ops.status import Status as Status
     from drainline.ops.why import Explanation as Explanation
     from drainline.protocol.events import Completion as Completion
@@ -40,6 +46,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "AuditEvent": "ops.audit",
+    "Chunk": "client",
+    "ChunksDeleted": "errors",
     "Client": "client",
     "ClusterError": "errors",
     "Completion": "protocol.events",
@@ -56,6 +64,8 @@ _HOMES = {
     "Pool": "authoring.pool",
     "Receipt": "ops.commanding",
     "ReplayMismatch": "errors",
+    "Rerun": "ops.retrying",
+    "Resolution": "ops.resolving",
     "ResultTimeout": "errors",
     "Retry": "authoring.steps",
     "Session": "authoring.turn",
@@ -66,10 +76,12 @@ _HOMES = {
     "StepFailed": "errors",
     "Steps": "authoring.steps",
     "SyncClient": "client",
+    "Transcript": "client",
     "Turn": "authoring.turn",
     "TurnFailed": "errors",
     "TurnHandle": "client",
     "TurnRow": "reading.turns",
+    "UnknownEffect": "ops.resolving",
     "UnknownPool": "errors",
 }
 

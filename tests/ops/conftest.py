@@ -1,5 +1,6 @@
 import pytest
 
+from tests.ops.shop import Shop
 from tests.support.memory_site import open_site
 
 
@@ -26,3 +27,11 @@ async def pair(site):
     await site.start("w1", "w2")
     site.home = (await site.owners("w1", "w2")).index("w1")
     return site
+
+
+@pytest.fixture
+async def shop(site):
+    """The pool with the handler of `Shop`, and w1 but no ledger."""
+    shop = Shop(site)
+    await site.start("w1")
+    return shop

@@ -61,7 +61,7 @@ async def test_the_deadline_hands_off_and_a_repeat_joins_after_the_worker_has_go
     again = await pair.operator.drain(worker="w1")
     assert (again.id, again.result, again.handed_off) == (report.id, "drained", 1)
     story = [(e.kind, e.by) for e in await pair.operator.audit() if "'slow'" in e.detail]
-    assert story == [("deadline", "w1"), ("adoption", "w2")]
+    assert story == [("handoff", "w1"), ("adoption", "w2")]
 
 
 async def test_a_workers_deadline_can_abort(pair):

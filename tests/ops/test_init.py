@@ -30,7 +30,9 @@ async def log(connection, names):
 
 
 def topics_of(n):
-    return sorted([n.turns, n.journal, n.completions, n.control, n.frontiers, n.changelog])
+    return sorted(
+        [n.turns, n.journal, n.completions, n.control, n.frontiers, n.changelog, n.chunks]
+    )
 
 
 async def precreate(log, names, partitions, configs=None):
@@ -58,9 +60,10 @@ def test_the_plan_lists_topics_and_least_rights():
 
     assert may_write("client") == {names.turns}
     assert may_write("ledger") == {names.frontiers, names.changelog, names.control}
-    assert may_write("operator") == {names.control, names.writer_prefix}
+    assert may_write("operator") == {names.control, names.turns, names.writer_prefix}
     assert may_write("worker") == {
-        *(names.turns, names.journal, names.completions, names.control, names.writer_prefix)
+        *(names.turns, names.journal, names.completions, names.control, names.chunks),
+        names.writer_prefix,
     }
 
 

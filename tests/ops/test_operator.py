@@ -84,7 +84,10 @@ async def test_why_follows_a_session_from_unknown_to_idle_without_a_ledger(site)
     site.gates["slow"].set()
     await last.result()
     state, story = await told(site, "s")
-    assert (state, "'last', ended as failed" in story, story[-7:]) == ("idle", True, "no luck")
+    assert (state, "'last', ended as failed" in story) == ("idle", True)
+    assert story.endswith(
+        "no luck Within the dedup window, `drainline retry p s last` runs it again."
+    )
     for topic in site.cluster.topics[site.names.completions]:
         topic.start = len(topic.slots)
     assert await told(site, "s") == (

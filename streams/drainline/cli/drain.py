@@ -36,7 +36,8 @@ def drain(
         typer.Option(
             metavar="STAGE[=D],...",
             help="What to close, in order, and how long to stay in each stage. "
-            "Default: `new-turns` for a worker, else `new-sessions` before it.",
+            "Default: `new-sessions`, then `new-turns`. For a worker: `new-turns` for half the "
+            "deadline, then `steps`, in which running turns move at their next step.",
         ),
     ] = None,
     deadline: Annotated[str | None, duration("How long open turns may take. Default: 5m.")] = None,
@@ -64,8 +65,8 @@ def drain(
 ) -> None:
     """Close a scope, and wait until the log proves that its work has stopped. Safe to repeat.
 
-    Exit status: 0 drained; 3 drained, but turns expired or were aborted; 5 not drained;
-    6 the control version did not match.
+    Exit status: 0 drained; 3 drained, but turns expired or were aborted; 4 only turns that need
+    reconciliation are left; 5 not drained; 6 the control version did not match.
     """
     from drainline.cli.progress import print_report, show_progress
 

@@ -25,7 +25,12 @@ def turns(
         int | None, typer.Option(metavar="E", help="Only those of this ownership epoch.")
     ] = None,
     outcome: Annotated[
-        str | None, typer.Option(metavar="O", help="Only those that ended so, such as `failed`.")
+        str | None,
+        typer.Option(
+            metavar="O",
+            help="Only those that ended so, such as `failed`, or that are now `waiting` "
+            "or `needs_reconciliation`.",
+        ),
     ] = None,
     open: Annotated[
         bool, typer.Option("--open", help="Only those without a final outcome.")
@@ -53,7 +58,7 @@ def turns(
         for row in rows:
             output.print_json(row)
     elif rows:
-        headings = "time session turn status worker epoch attempt input error"
+        headings = "time session turn status worker epoch attempt input detail"
         output.print_table(headings.split(), map(_turn_row, rows))
     else:
         hint = "" if session is None else " `drainline why` says whether that session exists."
@@ -83,7 +88,7 @@ def audit(
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """List commands and their decisions, claims, fences and acknowledgments, in order."""
+    """List commands and their decisions, changes of hands, verdicts and retries, in order."""
     events = operate(pool, bootstrap, kafka_config, lambda operator: operator.audit(since=since))
     for event in events:
         (output.print_json if as_json else _print_event)(event)
@@ -93,8 +98,16 @@ def audit(
 
 def _turn_row(row: "TurnRow") -> list[object]:
     at = output.clock_time(row.finished_at or row.started_at or row.admitted_at or 0)
-    names = row.session or "-", row.turn_id or "-", row.status, row.worker or "-", row.epoch or "-"
-    return [at, *names, row.attempt, f"{row.partition}:{row.offset}", row.error or ""]
+    turn = row.turn_id or ("-" if row.kind == "turn" else f"(a {row.kind})")
+    names = row.session or "-", turn, row.status, row.worker or "-", row.epoch or "-"
+    details = [
+        row.retry_of is not None and f"retry of {row.partition}:{row.retry_of}",
+        row.blocked_on and f"on {', '.join(row.blocked_on)}",
+        row.wake_at and f"until {output.clock_time(row.wake_at)}",
+        row.error,
+    ]
+    detail = "; ".join(str(each) for each in details if each)
+    return [at, *names, row.attempt, f"{row.partition}:{row.offset}", detail]
 
 
 def _print_event(event: "AuditEvent") -> None:
@@ -106,6 +119,6 @@ def _print_event(event: "AuditEvent") -> None:
         what += f" ({event.result})"
     reason = f" Reason: {command.reason}" if command and command.reason else ""
     output.say(
-        f"{output.clock_time(event.at)}  {place:<14}  {what:<12}  {event.by or '-'}  "
+        f"{output.clock_time(event.at)}  {place:<14}  {what:<14}  {event.by or '-'}  "
         f"{event.detail}{reason}"
     )

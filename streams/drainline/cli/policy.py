@@ -63,7 +63,8 @@ def cordon(
         typer.Option(
             "--stage",
             metavar="STAGE",
-            help="What to close: `traffic:LABEL`, `new-sessions` or `new-turns` (the default).",
+            help="What to close: `traffic:LABEL`, `new-sessions` or `new-turns` (the default). "
+            "For a worker, `steps` also moves running turns at their next step.",
         ),
     ] = None,
     reject: Annotated[

@@ -9,7 +9,8 @@ from rich.live import Live
 from rich.text import Text
 
 from drainline.cli import output
-from drainline.ops.progress import DRAINED, LIFTED, PLANNED, DrainReport, PartitionProgress
+from drainline.cli.status import print_unresolved
+from drainline.ops.progress import DRAINED, LIFTED, PLANNED, STUCK, DrainReport, PartitionProgress
 from drainline.protocol.durations import describe
 from drainline.protocol.frontier import TurnSummary
 from drainline.protocol.state import HELD
@@ -50,16 +51,18 @@ def print_report(report: DrainReport, pool: str) -> None:
         output.say(f"Drained: {subject}.")
     elif report.result == LIFTED:
         output.say(f"Not drained: {subject} was lifted meanwhile. `drainline audit` says by whom.")
+    elif report.result == STUCK:
+        output.say(f"Not drained: {subject} waits only for turns that need reconciliation.")
     else:
         output.say(f"Not drained: the wait for {subject} timed out.")
         for partition in report.partitions:
             if partition.blockers:
                 output.say(_partition(partition))
-    touched = {
-        "expired": report.expired,
-        "aborted": report.aborted,
-        "handed off": report.handed_off,
-    }
+    if report.unresolved and report.result != LIFTED:
+        print_unresolved(pool, report.unresolved)
+    if report.handed_off:
+        output.say(f"Handed off to other workers: {output.count(report.handed_off, 'turn')}.")
+    touched = {"expired": report.expired, "aborted": report.aborted}
     if any(touched.values()):
         counts = (f"{output.count(count, 'turn')} {how}" for how, count in touched.items() if count)
         output.say(f"At the deadline: {', '.join(counts)}. `drainline audit {pool}` names them.")
@@ -72,7 +75,9 @@ def print_report(report: DrainReport, pool: str) -> None:
         return
     if report.held:
         output.say(f"Held until it is lifted: {output.count(report.held, 'turn')}.")
-    if report.result != DRAINED:
+    if report.result == STUCK:
+        output.say(f"The restriction stays. Resolve them and repeat the command, or run {lift}.")
+    elif report.result != DRAINED:
         output.say(f"The restriction stays. Repeat the command to wait on, or lift it with {lift}.")
     elif report.scope.processes:
         output.say("The process can be stopped. A new one of that name will serve.")

@@ -1,5 +1,6 @@
 """`status`: a pool at a glance."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from drainline.cli import output
@@ -7,9 +8,11 @@ from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
 from drainline.protocol.durations import describe
 
 if TYPE_CHECKING:
+    from drainline.ops.remedies import UnresolvedTurn
     from drainline.ops.status import CordonStatus, PartitionStatus, Status
 
 _LISTED = 5
+_UNRESOLVED_LISTED = 20
 
 
 def status(
@@ -18,7 +21,7 @@ def status(
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """Show workers, each partition's owner and frontier, drains and refused commands."""
+    """Show what needs reconciliation, workers, partitions, drains and refused commands."""
     import asyncio
 
     from drainline.cli.running import open_log
@@ -45,6 +48,9 @@ def print_status(found: "Status") -> None:
         f"ledger {found.ledger}"
     )
     output.say()
+    if found.unresolved:
+        print_unresolved(found.pool, found.unresolved)
+        output.say()
     _print_workers(found)
     output.say()
     output.print_table(
@@ -77,6 +83,20 @@ def print_status(found: "Status") -> None:
                 for decision in found.refused[-_LISTED:]
             ),
         )
+
+
+def print_unresolved(pool: str, turns: Sequence["UnresolvedTurn"]) -> None:
+    output.say(
+        f"NEEDS RECONCILIATION: {output.count(len(turns), 'turn')}. "
+        f"`drainline resolve {pool}` shows each effect's key, and why it is in doubt."
+    )
+    for turn in turns[:_UNRESOLVED_LISTED]:
+        answered = " (a verdict is on its way)" if turn.answered else ""
+        output.say(f"  {turn.session}/{turn.turn_id}: {', '.join(turn.blocked_on)}{answered}")
+        for command in turn.commands:
+            output.say(f"    {command}")
+    if more := turns[_UNRESOLVED_LISTED:]:
+        output.say(f"  and {len(more):,} more")
 
 
 def _print_workers(found: "Status") -> None:

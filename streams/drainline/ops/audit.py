@@ -10,7 +10,7 @@ from drainline.protocol import fold
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import Decision
 from drainline.protocol.evidence import some
-from drainline.protocol.state import QUEUED, PartitionState
+from drainline.protocol.state import QUEUED, UNRESOLVED, PartitionState
 from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.journal import decode_batch
@@ -24,7 +24,8 @@ class AuditEvent:
     """Of the journal. None for the control topic."""
     offset: int
     kind: str
-    """command, claim, release, fence, inherit, acknowledge, lost, deadline or adoption."""
+    """command, claim, release, fence, inherit, acknowledge, lost, deadline, handoff, adoption,
+    unresolved, verdict, reconciliation or retry."""
     by: str | None
     result: str
     """A command's decision. A journal entry is applied or void."""
@@ -88,7 +89,7 @@ class _Journal:
             applied = fold.apply(self._state, batch.writer, entry)
             if applied and isinstance(entry, e.Start):
                 self._starters[entry.offset] = batch.writer
-            elif applied and isinstance(entry, e.Finish):
+            elif applied and isinstance(entry, e.Finish | e.Unresolved):
                 self._starters.pop(entry.offset, None)
             if told is not None:
                 place = batch.at, self._state.partition, offset
@@ -115,12 +116,30 @@ class _Journal:
             case e.Finish(offset=offset, outcome=outcome, drain=str(drain)):
                 return "deadline", f"Drain {drain} ended {self._turn(offset)} as {outcome}."
             case e.Interrupt(offset=offset, drain=str(drain)):
-                return "deadline", f"Drain {drain} handed off {self._turn(offset)}."
+                return "handoff", f"Drain {drain} handed off {self._turn(offset)}."
             case e.Start(offset=offset, attempt=attempt) if (
                 offset in self._starters and self._state.turns[offset].status == QUEUED
             ):
                 before = self._name(self._starters[offset])
                 return "adoption", f"Attempt {attempt} of {self._turn(offset)}, from {before}."
+        return self._describe_recovery(entry)
+
+    def _describe_recovery(self, entry: e.Entry) -> tuple[str, str] | None:
+        match entry:
+            case e.Unresolved(offset=offset, effects=effects, drain=drain):
+                cut = f", at the deadline of drain {drain}" if drain else ""
+                return "unresolved", f"Unknown in {self._turn(offset)}{cut}: {', '.join(effects)}."
+            case e.Result(offset=offset, id=id, happened=happened, settled_by=str(by)):
+                turn = self._state.turns.get(offset)
+                said = (
+                    f"{id} of {self._turn(offset)} {'happened' if happened else 'did not happen'}"
+                )
+                if turn is not None and turn.status == UNRESOLVED:
+                    return "verdict", f"Effect {said}, says {by}."
+                return "reconciliation", f"Effect {said}, says its {by}."
+            case e.Admit(retry_of=int(before), turn_id=turn_id, session=session, offset=offset):
+                again = f"Turn {turn_id!r} of session {session!r} runs again"
+                return "retry", f"{again}, as input {offset} after {before}."
         return None
 
     def _name(self, writer: str) -> str:

@@ -11,15 +11,18 @@ from drainline.ops.progress import (
     DRAINING,
     LIFTED,
     PLANNED,
+    STUCK,
     TIMED_OUT,
     DrainReport,
     assess,
 )
+from drainline.ops.remedies import unresolved_turns
 from drainline.ports import Unavailable
 from drainline.protocol import evidence
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import read_scope
 from drainline.protocol.frontier import summarise
+from drainline.protocol.policy import WORKER
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.scan import open_reader, settle
 from drainline.reading.sessions import fold_journal
@@ -97,6 +100,16 @@ async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None
     blockers = evidence.blockers(drain, count, frontiers, starts)
     report = assess(drain, count, frontiers, blockers, desk.names.pool)
     if blockers:
+        stuck = [frontiers[b.partition] for b in blockers if b.kind == evidence.UNRESOLVED]
+        report.unresolved = [
+            turn
+            for turn in unresolved_turns(desk.names.pool, state, stuck)
+            if drain.scope.kind == WORKER
+            or drain.scope.covers_session(turn.partition, turn.session)
+        ]
+        # Frontiers lag behind verdicts, and a drain repeated straight after one must wait for it.
+        if len(stuck) == len(blockers) and not any(turn.answered for turn in report.unresolved):
+            return replace(report, result=STUCK)
         return report
     if drain.evidence is None:
         offsets = [frontiers[p].journal_offset for p in evidence.in_scope(drain, count)]

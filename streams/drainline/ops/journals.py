@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from drainline.ops.commanding import Desk
 from drainline.protocol import fold
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Entry
+from drainline.protocol.entries import Entry, Finish, Park
 from drainline.protocol.state import OpenTurn, PartitionState
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.journal import decode_batch
@@ -29,6 +29,8 @@ class Journal:
     def __init__(self, desk: Desk, partition: int, sessions: Iterable[str] = ()) -> None:
         self.state = PartitionState(partition)
         self.contents = Contents(_Cells())
+        self.parked_at: dict[int, int] = {}
+        """When each open turn last parked, by its offset."""
         self.observer: Callable[[Entry], None] | None = None
         self._desk, self._next = desk, 0
         self._sessions = frozenset(sessions)
@@ -66,5 +68,11 @@ class Journal:
         turn = self.state.turns.get(getattr(entry, "offset", -1))
         session = turn.session if turn else getattr(entry, "session", None)
         contents = self.contents if session in self._sessions else None
-        if fold.apply(self.state, writer, entry, contents) and self.observer is not None:
+        if not fold.apply(self.state, writer, entry, contents):
+            return
+        if isinstance(entry, Park):
+            self.parked_at[entry.offset] = entry.at
+        elif isinstance(entry, Finish):
+            self.parked_at.pop(entry.offset, None)
+        if self.observer is not None:
             self.observer(entry)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from drainline.ops.remedies import UnresolvedTurn
 from drainline.protocol import evidence
 from drainline.protocol.control.restrictions import Deadline, Restriction, Stage
 from drainline.protocol.evidence import Blocker
@@ -14,6 +15,7 @@ from drainline.reading.frontiers import is_fresh
 
 PLANNED, DRAINING = "planned", "draining"
 DRAINED, LIFTED, TIMED_OUT = "drained", "lifted", "timed-out"
+STUCK = "needs-reconciliation"
 
 
 @dataclass
@@ -36,7 +38,8 @@ class DrainReport:
     """None for a dry run of a drain that does not exist yet."""
     scope: Scope
     result: str = DRAINING
-    """planned (a dry run), drained, lifted or timed-out. While it is watched, draining."""
+    """planned (a dry run), drained, needs-reconciliation, lifted or timed-out; until then,
+    draining."""
     exit_code: int = field(init=False)
     detail: str = ""
     """What the control topic made, or would make, of the command."""
@@ -54,10 +57,12 @@ class DrainReport:
     evidence: list[int] | None = None
     """Once drained: the journal offsets on record, one for each partition in scope."""
     warnings: list[str] = field(default_factory=list)
+    unresolved: list[UnresolvedTurn] = field(default_factory=list)
+    """The turns that block it until `resolve`. For a worker, all those of a blocked partition."""
 
     def __post_init__(self) -> None:
         drained = 3 if self.expired or self.aborted else 0
-        self.exit_code = {PLANNED: 0, DRAINED: drained}.get(self.result, 5)
+        self.exit_code = {PLANNED: 0, DRAINED: drained, STUCK: 4}.get(self.result, 5)
 
 
 def assess(

@@ -1,12 +1,12 @@
 """Effects of which nobody knows the outcome, and operators' verdicts on them."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from drainline.errors import InvalidInput
 from drainline.ops.commanding import Desk
 from drainline.ops.journals import Journal
+from drainline.ops.remedies import resolve_command
 from drainline.ops.sessions import count_unread
 from drainline.protocol import limits
 from drainline.protocol.control.commands import Command
@@ -42,7 +42,7 @@ class UnknownEffect:
     """When the call began, in epoch ms."""
     why: str
     command: str
-    """What settles it, once `--happened` or `--not-happened` is added."""
+    """What to run to settle it."""
     verdict: str | None = None
     """What an operator has already said, if no worker has applied that yet."""
 
@@ -65,13 +65,6 @@ class Resolution:
     warnings: list[str] = field(default_factory=list)
 
 
-def command_line(pool: str, session: str, turn_id: str, effect: str | None = None) -> str:
-    """The start of the command that settles an effect, safe to paste into a shell."""
-    ids = shlex.join([session, turn_id])
-    option = "" if effect is None else f" {shlex.quote(f'--effect={effect}')}"
-    return f"drainline resolve {pool} {ids}{option}"
-
-
 def unknown_effects(
     pool: str, journal: Journal, control: ControlState, turn: OpenTurn
 ) -> list[UnknownEffect]:
@@ -92,7 +85,7 @@ def unknown_effects(
                 intent.key,
                 intent.at,
                 doubt or f"{cut_short or 'its attempt stopped'} during the call",
-                command_line(pool, turn.session, turn.turn_id, id if turn.pending > 1 else None),
+                resolve_command(pool, turn.session, turn.turn_id, id),
                 None if verdict is None else _said(verdict),
             )
         )

@@ -1,8 +1,9 @@
 """A pool at a glance. `dataclasses.asdict` of a `Status` is what `status --json` prints."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from drainline.ops.remedies import UnresolvedTurn, unresolved_turns
 from drainline.ports import Extent, Log
 from drainline.protocol import evidence
 from drainline.protocol.control.restrictions import Deadline, Restriction
@@ -84,8 +85,8 @@ class Status:
     refused: list[Decision]
     """The most recent commands that changed nothing because they were refused, oldest first."""
     warnings: list[str]
-    unresolved: list[object] = field(default_factory=list)
-    """Turns that wait for an operator's verdict on a side effect."""
+    unresolved: list[UnresolvedTurn]
+    """Turns that wait for an operator's verdict on a side effect, as of the frontiers."""
 
 
 async def read_status(log: Log, names: Names, *, now: int | None = None) -> Status:
@@ -105,6 +106,12 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
             f"{names.turns} has {turns_topic.partitions} partitions, but the pool was created "
             f"with {count}. Producers that hash keys now misplace turns: send to the first "
             f"{count} only, as Drainline's client does, or move to a new pool."
+        )
+    unresolved = unresolved_turns(names.pool, state, frontiers.values())
+    if unlisted := sum(frontier.unresolved for frontier in frontiers.values()) - len(unresolved):
+        warnings.append(
+            f"Turns that need reconciliation and are not listed: {unlisted:,}. "
+            f"`drainline resolve {names.pool}` lists them all."
         )
     starts = {p: extent.start for p, extent in inputs.items()}
     drains, cordons = [], []
@@ -129,6 +136,7 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
         cordons=cordons,
         refused=list(state.refusals),
         warnings=warnings,
+        unresolved=unresolved,
     )
 
 
@@ -165,7 +173,7 @@ def _ledger(pool: str, partitions: list[PartitionStatus]) -> tuple[str, list[str
     fact = (
         f"the newest frontier is {describe(min(ages))} old, and so are the partitions' figures"
         if ages
-        else "no frontier has been published, so owners and open turns are unknown"
+        else "no frontier has been published, so owners and open or unresolved turns are unknown"
     )
     return "missing", [
         f"The ledger is missing: {fact}. Turns run without it, but drains cannot finish. "

@@ -5,19 +5,25 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from drainline.ops import remedies
 from drainline.ops.commanding import Desk
+from drainline.ops.journals import Journal
+from drainline.ops.resolving import unknown_effects
 from drainline.ops.sessions import count_unread
-from drainline.protocol.contents import Contents
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.durations import describe as describe_ms
+from drainline.protocol.entries import Wait
+from drainline.protocol.events import RETRIABLE
 from drainline.protocol.evidence import some
 from drainline.protocol.frontier import TurnSummary, describe
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
-from drainline.protocol.state import HELD, QUEUED, RUNNING, OpenTurn, PartitionState
-from drainline.reading.scan import settle
-from drainline.reading.sessions import OneSession, fold_journal
+from drainline.protocol.state import HELD, PARKED, RUNNING, UNRESOLVED, OpenTurn, PartitionState
+from drainline.protocol.trace import wait_id
 from drainline.reading.turns import TurnRow, find_turns
+
+_LISTED = 10
+_REQUEST_SHOWN = 200
 
 
 @dataclass
@@ -39,12 +45,11 @@ async def explain(desk: Desk, session: str) -> Explanation:
     """From the journal itself, so that it also answers while no ledger runs."""
     log, names = desk.log, desk.names
     partition = home(check_id(session, "session id"), desk.control.state.settings.partitions)
-    contents = Contents(OneSession(session))
-    end = (await settle(log, names.journal, [partition]))[partition].stable
-    state = await fold_journal(log, names, partition, contents, end)
+    journal = await Journal(desk, partition, [session]).catch_up()
+    state = journal.state
     unread = await count_unread(log, names, partition, session, state.position)
     control = await desk.control.refresh()
-    story = _Story(names.pool, session, state, control, has_run=contents.head(session) is not None)
+    story = _Story(names.pool, session, journal, control)
     last = None
     if story.queue or unread:
         status = story.queue[0].status if story.queue else "unread"
@@ -63,9 +68,16 @@ async def explain(desk: Desk, session: str) -> Explanation:
 class _Story:
     pool: str
     session: str
-    state: PartitionState
+    journal: Journal
     control: ControlState
-    has_run: bool
+
+    @property
+    def state(self) -> PartitionState:
+        return self.journal.state
+
+    @property
+    def has_run(self) -> bool:
+        return self.journal.contents.head(self.session) is not None
 
     @property
     def queue(self) -> list[OpenTurn]:
@@ -75,6 +87,7 @@ class _Story:
         admitted = [turn for turn in self.queue if turn.status != HELD]
         if admitted:
             yield self._head(admitted[0])
+            yield from self._blockers(admitted[0])
         if behind := admitted[1:]:
             yield f"{_counted(behind)} queued behind it: a session runs one turn at a time."
         if held := self.queue[len(admitted) :]:
@@ -83,6 +96,15 @@ class _Story:
                 yield f"{since}. Held turns run in order once the cordon is lifted."
             else:
                 yield f"{since}. The cordon is lifted, but no owner has acknowledged that yet."
+
+        if cancelled := [turn for turn in self.queue if turn.cancelled]:
+            if cancelled[0].status == UNRESOLVED:
+                ends = "It cannot end until its effects are settled"
+            elif cancelled[0].status == RUNNING:
+                ends = "Its handler is told, and may clean up or finish"
+            else:
+                ends = "That takes effect once a worker gets to it"
+            yield f"{_counted(cancelled)} cancelled. {ends}."
 
     def unread(self, count: int) -> Iterator[str]:
         if count:
@@ -125,6 +147,11 @@ class _Story:
             ended = f"ended as {last.status} {_ago(last.finished_at or 0)} on {last.worker}"
             error = f": {last.error}" if last.error else "."
             yield f"The session is idle. Its last turn, {last.turn_id!r}, {ended}{error}"
+            if last.status in RETRIABLE:
+                command = remedies.turn_command(
+                    "retry", self.pool, self.session, last.turn_id or ""
+                )
+                yield f"Within the dedup window, `{command}` runs it again."
         elif self.has_run:
             yield "The session is idle. Retention has deleted its outcomes."
         else:
@@ -152,11 +179,44 @@ class _Story:
             attempt = f" (attempt {turn.attempt})" if turn.attempt > 1 else ""
             return f"{name} is running on {worker}, since {_ago(turn.started_at or 0)}{attempt}."
         waits = f"waits for a free slot on {worker}" if worker else "waits for a worker"
-        if turn.status != QUEUED:
-            return f"{name} is {turn.status}."
+        if turn.status == UNRESOLVED:
+            return f"{name} needs reconciliation, and holds the session until then."
+        if turn.status == PARKED:
+            since = _ago(self.journal.parked_at.get(turn.offset, turn.admitted_at))
+            return f"{name} is parked, since {since}, and holds no worker's slot."
         if turn.attempt:
             return f"{name} was interrupted, and {waits} to run again."
         return f"{name} was admitted {_ago(turn.admitted_at)}, and {waits}."
+
+    def _blockers(self, turn: OpenTurn) -> Iterator[str]:
+        if turn.status == UNRESOLVED:
+            for each in unknown_effects(self.pool, self.journal, self.control, turn)[:_LISTED]:
+                yield (
+                    f"Effect {each.effect}, with key {each.key}, began {_ago(each.since)}, and "
+                    f"its outcome is unknown: {each.why}"
+                )
+                if each.verdict is None:
+                    yield f"Find out whether it happened, then run `{each.command}`."
+                else:
+                    yield f"It is settled once a worker applies the verdict: {each.verdict}."
+        elif turn.status == PARKED:
+            # The trace also has the waits that the handler has since dropped.
+            for wait in self.journal.contents.trace(turn).waits.values():
+                wakes = wait.name is None and wait.until == turn.wake_at
+                if wakes or wait_id(turn.offset, wait.id) in turn.blocked_on:
+                    yield from self._wait(turn, wait)
+
+    def _wait(self, turn: OpenTurn, wait: Wait) -> Iterator[str]:
+        until = "with no time limit" if wait.until is None else _until(wait.until)
+        if wait.name is None:
+            yield f"It sleeps {until}."
+            return
+        request = wait.request[:_REQUEST_SHOWN] + "..." * (len(wait.request) > _REQUEST_SHOWN)
+        asks = "" if wait.request == "null" else f" It asks: {request}"
+        yield f"It waits for the signal {wait.name!r}, {until}.{asks}"
+        ids = self.pool, self.session, turn.turn_id
+        signal = remedies.signal_command(*ids, wait.name, wait_id(turn.offset, wait.id))
+        yield f"Answer with `{signal}`, or run `{remedies.turn_command('cancel', *ids)}`."
 
     def _blocked(self, turn: OpenTurn) -> bool:
         return any(
@@ -169,6 +229,11 @@ class _Story:
 def _counted(turns: list[OpenTurn]) -> str:
     more = f" and {len(turns) - 1:,} more are" if turns[1:] else " is"
     return f"Turn {turns[0].turn_id!r}{more}"
+
+
+def _until(at: int) -> str:
+    left = at - time.time() * 1000
+    return f"for another {describe_ms(left)}" if left > 0 else f"until {_ago(at)}"
 
 
 def _ago(at: int) -> str:

@@ -12,16 +12,18 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import names_scope, read_scope
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.durations import Duration, to_ms
-from drainline.protocol.events import OUTCOMES, Completion
+from drainline.protocol.events import OUTCOMES, TURN, Completion
 from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, WORKER, Scope
-from drainline.protocol.state import HELD, QUEUED
+from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.reading.sessions import fold_journal
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
+_NOT_FINAL = (PARKED, UNRESOLVED)
+"""Outcomes that are also the status of an open turn."""
 _FIRST_WINDOW = 512
 """Offsets of the completions that a query with a limit reads first, back from the end."""
 
@@ -40,6 +42,7 @@ class TurnFilters(Scoped, total=False):
 
     epoch: int | None
     outcome: str | None
+    """waiting and needs_reconciliation match open turns. rejected also matches requests."""
     open: bool
     """Only turns that have no final outcome, held ones too."""
     since: Duration | None
@@ -55,7 +58,7 @@ class TurnRow:
     session: str
     turn_id: str | None
     status: str
-    """The outcome or, for an open turn, held, queued or running."""
+    """The outcome or, for an open turn, held, queued, running, waiting or needs_reconciliation."""
     attempt: int
     worker: str | None
     epoch: int | None
@@ -66,7 +69,12 @@ class TurnRow:
     finished_at: int | None = None
     error: str | None = None
     blocked_on: list[str] = field(default_factory=list)
+    """The ids of an open turn's waits, or of its first few unknown effects."""
     wake_at: int | None = None
+    retry_of: int | None = None
+    """For a finished rerun: the offset of the run before it."""
+    kind: str = TURN
+    """turn, or the kind of a rejected request: signal, cancel or retry."""
 
 
 @dataclass
@@ -85,7 +93,7 @@ class _Query:
         return (
             (self.scope.kind != SESSION or self.scope.name == row.session)
             and self.held_by(row.worker, row.epoch)
-            and self.outcome in (None, row.status)
+            and (row.kind == TURN if self.outcome is None else self.outcome == row.status)
             and (row.finished_at or row.admitted_at or 0) >= self.since
         )
 
@@ -136,12 +144,12 @@ async def find_turns(
     finished: list[TurnRow] = []
     async with open_reader(log) as reader:
         # Open turns first, so that one which finishes meanwhile is not missed.
-        if outcome is None:
+        if query.outcome in (None, *_NOT_FINAL):
             frontiers = await Frontiers(log, reader, names, count).read()
             for partition in partitions:
                 turns = await _open_turns(log, names, partition, frontiers.get(partition), query)
                 unfinished += filter(query.matches, (TurnRow(**vars(turn)) for turn in turns))
-        if not open:
+        if not open and query.outcome not in _NOT_FINAL:
             extents = await settle(log, names.completions, partitions)
             reads = (_finished(log, reader, names, *each, query) for each in extents.items())
             finished = [row for rows in await asyncio.gather(*reads) for row in rows]
@@ -160,11 +168,11 @@ def cutoff(since: Duration) -> int:
 
 
 def _read_outcome(text: str, open: bool) -> str:
-    if open:
-        raise InvalidInput("An open turn has no outcome. Ask for open turns, or for an outcome.")
     outcome = text.strip().lower().replace("-", "_")
     if outcome not in OUTCOMES:
         raise InvalidInput(f"There is no outcome {text!r:.60}. Use one of {', '.join(OUTCOMES)}.")
+    if open and outcome not in _NOT_FINAL:
+        raise InvalidInput("An open turn has no outcome. Ask for open turns, or for an outcome.")
     return outcome
 
 
@@ -222,4 +230,6 @@ def _row(event: Completion) -> TurnRow:
         event.version,
         finished_at=event.finished_at,
         error=event.error,
+        retry_of=event.retry_of,
+        kind=event.kind,
     )
