@@ -67,6 +67,10 @@ class OutcomeDeleted(DrainlineError):
     """Retention removed a turn's outcome before it was read."""
 
 
+class ChunksDeleted(DrainlineError):
+    """Retention removed chunks that a stream needs in order to go on."""
+
+
 class ClientClosed(DrainlineError):
     """A client was used, or still waited on, after it was closed."""
 

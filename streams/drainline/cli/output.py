@@ -9,12 +9,9 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import typer
-
-if TYPE_CHECKING:
-    from drainline.protocol.events import Completion
 
 _CLOSED_PIPE = 141
 """What a shell reports for a program that SIGPIPE ended."""
@@ -30,6 +27,11 @@ def inert(text: object) -> str:
 
 def say(line: str = "") -> None:
     _print(inert(line))
+
+
+def say_text(text: str) -> None:
+    """Part of a running text. Its line breaks and tabs work, and no other control does."""
+    _print(_ACTIVE.sub(lambda found: found[0] if found[0] in "\n\t" else inert(found[0]), text), "")
 
 
 def note(line: str) -> None:
@@ -61,18 +63,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as captured:
         console.print(table)
     _print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def print_completion(event: "Completion", as_json: bool) -> None:
-    if as_json:
-        print_json(event)
-        return
-    if event.duplicate_of is not None:
-        detail = f"of the turn at offset {event.duplicate_of}"
-    else:
-        detail = event.error or json.dumps(event.output, ensure_ascii=False)
-    who = f"{event.session or '-'}  {event.turn_id or '-'}"
-    say(f"{clock_time(event.finished_at)}  {who}  {event.outcome}  {detail}")
 
 
 def clock_time(epoch_ms: int) -> str:
@@ -115,14 +105,14 @@ def _escape(character: str) -> str:
     return {"\n": "\\n", "\r": "\\r", "\t": "\\t"}.get(character, f"\\u{ord(character):04x}")
 
 
-def _print(text: str) -> None:
-    if not _write(sys.stdout, text):
+def _print(text: str, end: str = "\n") -> None:
+    if not _write(sys.stdout, text, end):
         raise typer.Exit(_CLOSED_PIPE)
 
 
-def _write(stream: TextIO, text: str) -> bool:
+def _write(stream: TextIO, text: str, end: str = "\n") -> bool:
     try:
-        print(text, file=stream, flush=True)
+        print(text, end=end, file=stream, flush=True)
     except BrokenPipeError:
         # Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

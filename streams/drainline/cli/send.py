@@ -32,6 +32,10 @@ def send(
     wait: Annotated[
         bool, typer.Option("--wait", help="Print the outcome, and exit 1 unless it is completed.")
     ] = False,
+    stream: Annotated[
+        bool,
+        typer.Option("--stream", help="As `--wait`, and print the turn's chunks as they come."),
+    ] = False,
     timeout: Annotated[
         str | None, duration("Wait for this long at most. The turn goes on regardless.")
     ] = None,
@@ -42,6 +46,13 @@ def send(
     metadata: Annotated[
         str | None, typer.Option(metavar="JSON", help="An object to return on the completion.")
     ] = None,
+    if_busy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ACTION",
+            help="If the session has open turns: queue (the default), reject or interrupt.",
+        ),
+    ] = None,
     as_json: AsJson = False,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
@@ -51,17 +62,20 @@ def send(
         raise typer.BadParameter("Give SESSION and JSON, or --file.")
     if file is not None and (session is not None or turn_id is not None):
         raise typer.BadParameter("With --file, each line names its own session and turn_id.")
+    if file is not None and stream:
+        raise typer.BadParameter("--stream shows one turn. With --file, use --wait.")
 
     import asyncio
 
     from drainline.cli import sending, turnfile
     from drainline.client import Client
+    from drainline.protocol.events import QUEUE
 
-    shared: dict[str, Any] = {"ttl": ttl, "traffic": traffic}
+    shared: dict[str, Any] = {"ttl": ttl, "traffic": traffic, "if_busy": if_busy or QUEUE}
     if metadata is not None:
-        shared["metadata"] = _read_json(metadata, "The metadata")
+        shared["metadata"] = read_json(metadata, "The metadata")
     if file is None:
-        fields = {"session": session, "input": _read_json(input or "", "The input")}
+        fields = {"session": session, "input": read_json(input or "", "The input")}
         lines = [turnfile.Line(1, turnfile.check({**shared, **fields, "turn_id": turn_id}))]
     else:
         turnfile.check({**shared, "session": "-", "input": None})  # Not the first line's fault.
@@ -75,8 +89,8 @@ def send(
                 sent = [await client.submit(**lines[0].fields)]
             else:
                 sent = await sending.send_all(client, lines)
-            if wait or timeout is not None:
-                return await sending.print_outcomes(pool, sent, timeout, as_json)
+            if wait or stream or timeout is not None:
+                return await sending.print_outcomes(pool, sent, timeout, as_json, stream)
             sending.print_receipts(sent, as_json)
             return True
 
@@ -84,7 +98,7 @@ def send(
         raise typer.Exit(1)
 
 
-def _read_json(text: str, what: str) -> Any:
+def read_json(text: str, what: str) -> Any:
     try:
         return jsonvalue.loads(text, what)
     except InvalidInput as error:

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from drainline.cli import output
+from drainline.cli import events, output
 from drainline.cli.turnfile import Line
 from drainline.client import Client, TurnHandle
-from drainline.errors import DrainlineError, ResultTimeout
-from drainline.protocol.events import COMPLETED
+from drainline.errors import DrainlineError
+from drainline.protocol.durations import to_seconds
+from drainline.protocol.events import COMPLETED, Completion
 
 WINDOW = 500
 """Turns in flight at once, and so the most that a failure can leave in doubt."""
@@ -47,25 +48,40 @@ def print_receipts(sent: Sequence[TurnHandle], as_json: bool) -> None:
 
 
 async def print_outcomes(
-    pool: str, sent: Sequence[TurnHandle], timeout: str | None, as_json: bool
+    pool: str, sent: Sequence[TurnHandle], timeout: str | None, as_json: bool, stream: bool
 ) -> bool:
     """Print each outcome in the order sent, and return whether all turns completed."""
-    waits = [asyncio.create_task(turn.result(timeout)) for turn in sent]
+    seconds = None if timeout is None else to_seconds(timeout, "The timeout")
+    printer = events.ChunkPrinter(as_json)
+    watches: list[asyncio.Task[Completion]] = []
+
+    async def follow(turn: TurnHandle) -> Completion:
+        async with asyncio.timeout(seconds):
+            outcome = asyncio.create_task(_note_pauses(pool, turn, printer))
+            watches.append(outcome)
+            if stream:
+                async for chunk in turn.stream():
+                    printer.print(chunk)
+            return await outcome
+
+    waits = [asyncio.create_task(follow(turn)) for turn in sent]
     late: list[TurnHandle] = []
     completed = 0
     try:
         for turn, wait in zip(sent, waits, strict=True):
             try:
                 event = await wait
-            except ResultTimeout:
+            except TimeoutError:
                 late.append(turn)
             else:
-                output.print_completion(event, as_json)
+                printer.end_line()
+                events.print_event(pool, event, as_json)
                 completed += event.outcome == COMPLETED
     finally:
-        for wait in waits:
+        for wait in (*waits, *watches):
             wait.cancel()
-        await asyncio.gather(*waits, return_exceptions=True)
+        await asyncio.gather(*waits, *watches, return_exceptions=True)
+        printer.end_line()
     if late:
         others = f" and {len(late) - 1:,} more" if late[1:] else ""
         raise DrainlineError(
@@ -74,6 +90,15 @@ async def print_outcomes(
             f"or see whether a worker runs with `drainline status {pool}`."
         )
     return completed == len(sent)
+
+
+async def _note_pauses(pool: str, turn: TurnHandle, printer: events.ChunkPrinter) -> Completion:
+    """Say what the turn needs from somebody, until it has its outcome."""
+    while not (event := await turn.waiting()).is_final:
+        printer.end_line()
+        for line in events.describe(pool, event):
+            output.note(line)
+    return event
 
 
 def _progress(lines: Sequence[Line], sent: dict[int, TurnHandle], begun: int) -> str:

@@ -10,6 +10,7 @@ from drainline.errors import UnreadableLog
 
 if TYPE_CHECKING:
     from drainline.ports import Reader
+    from drainline.wire.names import Names
 
 
 def tail(
@@ -21,7 +22,7 @@ def tail(
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """Print turns' outcomes as they are committed, until Ctrl-C."""
+    """Print turns' outcomes and waits as they are committed, until Ctrl-C."""
     import asyncio
 
     from drainline.cli.running import open_log, run_until_stopped
@@ -38,7 +39,7 @@ def tail(
                 tasks: list[asyncio.Task[object]] = [asyncio.create_task(stop.wait())]
                 for partition, extent in extents.items():
                     start = extent.start if from_start else extent.stable
-                    work = _print_from(reader, names.completions, partition, start, as_json)
+                    work = _print_from(reader, names, partition, start, as_json)
                     tasks.append(asyncio.create_task(work))
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in tasks:
@@ -50,20 +51,21 @@ def tail(
 
 
 async def _print_from(
-    reader: "Reader", topic: str, partition: int, offset: int, as_json: bool
+    reader: "Reader", names: "Names", partition: int, offset: int, as_json: bool
 ) -> None:
     from contextlib import closing
 
+    from drainline.cli.events import print_event
     from drainline.ports import OutOfRange
     from drainline.wire.events import decode_completion
 
     while True:
         try:
-            with closing(reader.follow(topic, partition, offset)) as feed:
+            with closing(reader.follow(names.completions, partition, offset)) as feed:
                 while True:
                     for record in (await feed.next()).records:
                         try:
-                            output.print_completion(decode_completion(record.value), as_json)
+                            print_event(names.pool, decode_completion(record.value), as_json)
                         except UnreadableLog as error:
                             output.warn(f"Skipped offset {record.offset} of {partition}: {error}")
         except OutOfRange as error:

@@ -12,7 +12,7 @@ from drainline.errors import InvalidInput
 from drainline.protocol import limits
 from drainline.wire import turns
 
-FIELDS = ("session", "input", "turn_id", "ttl", "traffic", "metadata")
+FIELDS = ("session", "input", "turn_id", "ttl", "traffic", "metadata", "if_busy")
 
 _BY_SPELLING = {name.replace("_", ""): name for name in (*FIELDS, "kind")}
 _EXAMPLE = '{"session": "s1", "input": ...}'

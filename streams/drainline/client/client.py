@@ -1,18 +1,21 @@
 """The asynchronous client."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
+from drainline.client.chunkfeeds import ChunkFeeds
 from drainline.client.connected import Connected
 from drainline.client.handle import TurnHandle
 from drainline.client.inbox import Inbox
 from drainline.client.link import Link
 from drainline.client.lookups import Lookups
 from drainline.client.requests import Requests
+from drainline.client.streaming import Span
 from drainline.client.tasks import Tasks, join
 from drainline.errors import ClientClosed
 from drainline.ports import Log, Outgoing
@@ -64,9 +67,11 @@ class Client(Connected[Link]):
         sent = turns.check({"input": input, "if_busy": if_busy, **options})
         value = turns.encode(sent, link.settings.format)
         record = Outgoing(self._names.turns, partition, session.encode(), value)
+        since, position = int(time.time() * 1000), link.chunks.passed(partition)
         # Nothing may suspend before the append, or concurrent submits could change places.
         slot = await link.inbox.send(session, partition, partial(link.log.append, record))
-        return TurnHandle(link, session, partition, turn_id, slot)
+        span = Span(slot.offset or 0, slot.offset, since, position)
+        return TurnHandle(link, session, partition, turn_id, span, slot)
 
     async def ask(
         self,
@@ -98,7 +103,7 @@ class Client(Connected[Link]):
     def turn(self, session: str, turn_id: str) -> TurnHandle:
         """A handle on a turn that any process has sent, or is yet to send, or on its retry."""
         link = self._linked()
-        return TurnHandle(link, session, _home(link, session), check_id(turn_id, "turn_id"), None)
+        return TurnHandle(link, session, _home(link, session), check_id(turn_id, "turn_id"), Span())
 
     async def session(self, id: str) -> SessionView:
         """A session's committed state, history and open turns. This reads its whole journal."""
@@ -131,7 +136,8 @@ class Client(Connected[Link]):
         for partition in partitions:
             tasks.spawn(inbox.follow(reader, partition, extents[partition].stable))
         requests = Requests(log, self._names.journal, reader, tasks)
-        return Link(log, self._names, settings, inbox, lookups, requests, tasks)
+        chunks = ChunkFeeds(log, self._names.chunks, reader, lookups.reader, tasks)
+        return Link(log, self._names, settings, inbox, lookups, requests, chunks, tasks)
 
     def _linked(self) -> Link:
         if self._link is None and self._closed:

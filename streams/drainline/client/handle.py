@@ -1,7 +1,7 @@
 """One turn, as its sender sees it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 from drainline.client.inbox import Slot
 from drainline.client.link import Link
 from drainline.client.requests import Delivery
+from drainline.client.streaming import Span, Stream
 from drainline.client.tasks import Errand
+from drainline.client.transcript import Chunk
 from drainline.errors import ResultTimeout
 from drainline.ports import Outgoing
 from drainline.protocol.durations import Duration, to_seconds
@@ -48,9 +50,17 @@ class _Lead:
 class TurnHandle:
     """From `Client.submit` or `Client.turn`. Dropping it does not affect the turn."""
 
-    def __init__(self, link: Link, session: str, partition: int, id: str, slot: Slot | None):
+    def __init__(
+        self,
+        link: Link,
+        session: str,
+        partition: int,
+        id: str,
+        span: Span,
+        slot: Slot | None = None,
+    ) -> None:
         self.session, self.id = session, id
-        self._link, self._partition = link, partition
+        self._link, self._partition, self._span = link, partition, span
         self._lead = _Lead(link, slot or partial(link.lookups.by_id, session, partition, id))
         self._by_id = self._may_be_resent = slot is None
         self._failure: tuple[Completion, Slot] | None = None
@@ -68,9 +78,7 @@ class TurnHandle:
         this raises `ResultTimeout`, the turn goes on, and you may call this again.
         """
         async with self._within(timeout):
-            while self._outcome is None:
-                await self._advance(self._lead)
-        return self._outcome
+            return await self._finish()
 
     async def waiting(self, timeout: Duration | None = None) -> Completion:
         """The next `waiting` or `needs_reconciliation` event, or else the final one.
@@ -110,6 +118,21 @@ class TurnHandle:
         """Ask the turn to stop. `result` tells how it ended, and `signal` explains the rest."""
         return await self._request(timeout, kind=CANCEL)
 
+    def stream(self, after: str | None = None) -> AsyncGenerator[Chunk, None]:
+        """What the handler streams, from the start or after a cursor, until the turn has ended.
+
+        It goes on through waits, crashes and handoffs. Output that a rerun replaces is withdrawn
+        with a reset, so feed the chunks to a `Transcript`. `result` tells how the turn ended.
+        """
+        stream = Stream(self._link, self.session, self._partition, self.id, after)
+        return stream.run(lambda: self._span, self._finish)
+
+    async def _finish(self, on_step: Callable[[], None] = lambda: None) -> Completion:
+        while self._outcome is None:
+            on_step()
+            await self._advance(self._lead)
+        return self._outcome
+
     async def _request(self, timeout: Duration | None, **fields: Any) -> Delivery:
         link, seconds = self._link, _seconds(timeout)
         request = turns.check_request({"turn_id": self.id, **fields})
@@ -134,6 +157,8 @@ class TurnHandle:
         lookups, standing = self._link.lookups, self._failure and self._failure[0]
         if event.outcome == DUPLICATE:
             search = partial(lookups.original, event)
+            if not self._by_id:
+                self._span = Span(highest=event.duplicate_of, since=event.original_at)
         elif event.outcome == REJECTED and self._may_be_resent:
             search = partial(lookups.resend, event, slot)
         elif event.kind == RETRY and self._failure is not None:

@@ -27,8 +27,8 @@ class _Session:
 class Slot:
     """For one input offset or turn id: the most telling final event, and those not final."""
 
-    def __init__(self, session: _Session, partition: int) -> None:
-        self.partition = partition
+    def __init__(self, session: _Session, partition: int, offset: int | None) -> None:
+        self.partition, self.offset = partition, offset
         self.event: Completion | None = None
         self._session = session
         self._pauses: dict[int, Completion] = {}
@@ -88,7 +88,8 @@ class Inbox:
         """Catch events from now on for the turn at this input offset, or with this id."""
         slot = self._slots.get((session, turn))
         if slot is None:
-            slot = self._slots[session, turn] = Slot(self._session(session), partition)
+            offset = turn if isinstance(turn, int) else None
+            slot = self._slots[session, turn] = Slot(self._session(session), partition, offset)
             if partition in self._ended:
                 slot.fail(self._ended[partition])
         return slot

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from drainline.client.chunkfeeds import ChunkFeeds
 from drainline.client.inbox import Inbox
 from drainline.client.lookups import Lookups
 from drainline.client.requests import Requests
@@ -19,4 +20,5 @@ class Link:
     inbox: Inbox
     lookups: Lookups
     requests: Requests
+    chunks: ChunkFeeds
     tasks: Tasks

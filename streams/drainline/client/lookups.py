@@ -80,6 +80,11 @@ class Lookups:
                 over |= pauses.over((e for e in doubtful if e.offset == offset), histories[offset])
         return over
 
+    def reader(self) -> Reader:
+        """The connection for reading what is old, opened on first use."""
+        self._reader = self._reader or self._log.reader()
+        return self._reader
+
     async def close(self) -> None:
         if self._reader is not None:
             await self._reader.close()
@@ -163,10 +168,9 @@ class Lookups:
         self, topic: str, partition: int, start: int, end: int
     ) -> AsyncIterator[Sequence[Record]]:
         """Read a range, less whatever retention takes meanwhile."""
-        self._reader = self._reader or self._log.reader()
         while start < end:
             try:
-                async for fetch in scan(self._reader, topic, partition, start, end):
+                async for fetch in scan(self.reader(), topic, partition, start, end):
                     start = fetch.end
                     yield fetch.records
             except OutOfRange as error:

@@ -5,13 +5,14 @@ import concurrent.futures
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
 from drainline.client.client import Client
 from drainline.client.connected import KafkaConfig, Named
 from drainline.client.handle import TurnHandle
 from drainline.client.requests import Delivery
+from drainline.client.transcript import Chunk
 from drainline.errors import ClientClosed, DrainlineError
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import QUEUE, Completion
@@ -117,6 +118,11 @@ class SyncTurnHandle:
     def cancel(self, *, timeout: Duration | None = "2s") -> Delivery:
         """See `TurnHandle.cancel`."""
         return self._client._portal.call(lambda _: self._handle.cancel(timeout=timeout))
+
+    def stream(self, after: str | None = None) -> Iterator[Chunk]:
+        """See `TurnHandle.stream`."""
+        chunks = self._handle.stream(after)  # The loop closes it once it is dropped.
+        return iter(lambda: self._client._portal.call(lambda _: anext(chunks, None)), None)
 
 
 class SyncClient:

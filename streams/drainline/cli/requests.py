@@ -1,0 +1,89 @@
+"""`signal` and `cancel`: requests to a turn that is open."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from drainline.cli import output
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
+from drainline.cli.send import read_json
+from drainline.errors import DrainlineError
+
+if TYPE_CHECKING:
+    from drainline.client import Delivery, TurnHandle
+
+Session = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+TurnId = Annotated[str, typer.Argument(metavar="TURN_ID", help="The turn's id.")]
+Timeout = Annotated[str, duration("How long to wait for a worker's answer.")]
+
+
+def signal(
+    pool: PoolName,
+    session: Session,
+    turn_id: TurnId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What the turn waits for.")],
+    value: Annotated[str, typer.Argument(metavar="JSON", help="What its `wait_for` returns.")],
+    wait_id: Annotated[
+        str | None,
+        typer.Option("--wait-id", metavar="ID", help="Answer this wait alone, and only once."),
+    ] = None,
+    timeout: Timeout = "5s",
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Answer a turn's `wait_for`, for example with an approval."""
+    answer = read_json(value, "The signal's value")
+    ask = partial(_ask, pool, session, turn_id, as_json, bootstrap, kafka_config)
+    ask("signal", lambda turn: turn.signal(name, answer, wait_id=wait_id, timeout=timeout))
+
+
+def cancel(
+    pool: PoolName,
+    session: Session,
+    turn_id: TurnId,
+    timeout: Timeout = "5s",
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Ask a turn to stop."""
+    ask = partial(_ask, pool, session, turn_id, as_json, bootstrap, kafka_config)
+    ask("cancel", lambda turn: turn.cancel(timeout=timeout))
+
+
+def _ask(
+    pool: str,
+    session: str,
+    turn_id: str,
+    as_json: bool,
+    bootstrap: str | None,
+    kafka_config: Path | None,
+    kind: str,
+    request: Callable[["TurnHandle"], Awaitable["Delivery"]],
+) -> None:
+    import asyncio
+
+    from drainline.client import Client
+    from drainline.client.requests import PENDING
+
+    async def run() -> "Delivery":
+        async with Client(pool, bootstrap=bootstrap, kafka_config=kafka_config) as client:
+            return await request(client.turn(session, turn_id))
+
+    delivery = asyncio.run(run())
+    if as_json:
+        output.print_json({"session": session, "turn_id": turn_id, **vars(delivery)})
+    elif delivery.status == PENDING:
+        why = delivery.reason or f"See whether one runs with `drainline status {pool}`."
+        output.say(
+            f"The {kind} is pending: it is sent and stays queued, but no worker was heard to "
+            f"answer it. {why}"
+        )
+    elif delivery:
+        output.say(f"Delivered the {kind} to turn {turn_id} of session {session}.")
+    if not delivery:
+        raise DrainlineError(f"The {kind} was rejected. {delivery.reason}")
