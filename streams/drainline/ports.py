@@ -51,6 +51,7 @@ class TopicInfo(NamedTuple):
     """The topic's `max.message.bytes`, if this principal may see it."""
     writable: bool = True
     """False if the cluster says that this principal may not write it."""
+    compacted: bool = False
 
 
 class OutOfRange(ClusterError):

@@ -255,3 +255,26 @@ async def test_if_busy_rejects_or_interrupts(serve):
     assert (refused.outcome, "is busy" in refused.error) == ("rejected", True)
     assert (await mem.client.ask("s", "quick", if_busy="Interrupt")).outcome == "completed"
     assert [(await turn.result()).outcome for turn in earlier] == ["cancelled", "cancelled"]
+
+
+async def test_a_signal_in_time_counts_though_the_turn_never_got_to_park(serve):
+    async def lifespan():
+        await may_start.wait()
+        yield
+
+    async def handler(turn):
+        sibling = turn.step("busy", asyncio.sleep, 1e9 if turn.attempt == 1 else 0)
+        return (await asyncio.gather(turn.wait_for("go", timeout="1h"), sibling))[0]
+
+    may_start = asyncio.Event()
+    may_start.set()
+    mem = await serve(handler, lifespan=lifespan)
+    sent = await mem.client.submit("s", 0)
+    await sent.waiting()
+    may_start.clear()
+    revived = mem.crash()
+    await sent.signal("go", "in time", timeout=0)
+    await mem.advance("2h")
+    may_start.set()
+    await revived
+    assert (await sent.result()).output == "in time"

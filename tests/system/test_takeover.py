@@ -108,4 +108,4 @@ async def test_a_strangers_open_transaction_on_the_journal_is_fenced_after_a_lea
     frozen.flush(30)
     worker = await pool.worker("w1")
     assert (await pool.client.ask("s", "hello", timeout="90s")).outcome == "completed"
-    assert f"Fenced writer {stranger}" in worker.output
+    await worker.says(f"Fenced writer {stranger}")

@@ -61,9 +61,14 @@ class KafkaLog:
         layout = (await self.admin().layouts([name])).get(name)
         if layout is None:
             return None
-        limit = (await self.admin().configs([name])).get(name, {}).get("max.message.bytes")
-        writable = await self.admin().may_write(name)
-        return TopicInfo(layout.partitions, int(limit) if limit else None, writable)
+        config = (await self.admin().configs([name])).get(name, {})
+        limit = config.get("max.message.bytes")
+        return TopicInfo(
+            layout.partitions,
+            int(limit) if limit else None,
+            await self.admin().may_write(name),
+            "compact" in config.get("cleanup.policy", ""),
+        )
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         return await self.admin().extents(topic, partitions)

@@ -18,6 +18,8 @@ class Trace:
         """The newest intent of each effect."""
         self.pending: dict[str, str | None] = {}
         """Effects with an intent and no result, each with the reason for doubt, if recorded."""
+        self.results: dict[str, Result] = {}
+        """The newest result of each effect, which may allow another try."""
         self.tries: Counter[str] = Counter()
         self.waits: dict[str, Wait] = {}
         """Waits that have begun and have no answer."""
@@ -37,6 +39,7 @@ class Trace:
             self.waits[mark.id] = mark
         elif isinstance(mark, Result):
             del self.pending[mark.id]
+            self.results[mark.id] = mark
             if mark.happened or mark.error is not None:
                 self.done[mark.id] = mark
         else:

@@ -23,7 +23,6 @@ class Enforcer:
         self.replica = replica
         self._context, self._review = context, review
         self._sweep: tuple[int, Timer] | None = None
-        self._input_read_at = 0
         self._sleepers_due = False
 
     def close(self) -> None:
@@ -57,7 +56,9 @@ class Enforcer:
     def can_run(self, turn: OpenTurn) -> bool:
         if turn.status != PARKED:
             return turn.status not in (HELD, UNRESOLVED)
-        if turn.cancelled or (turn.wake_at is not None and turn.wake_at <= self._input_read_at):
+        if turn.cancelled or (
+            turn.wake_at is not None and turn.wake_at <= self.replica.input_read_at
+        ):
             return True
         if not (signals := self.replica.signals(turn)):
             return False
@@ -81,7 +82,7 @@ class Enforcer:
                 lambda: context.log.extents(context.names.turns, partitions), "read the input"
             )
             await self._input_read(extents[replica.partition].stable)
-            self._input_read_at = now
+            self.replica.input_read_at = now
             turns = replica.state.turns.values()
             self._review(
                 [t.session for t in turns if t.status == PARKED and (t.wake_at or now + 1) <= now]
@@ -121,7 +122,7 @@ class Enforcer:
                 self._sweep_at(due)
             elif turn.status != PARKED:
                 expired[turn.session] = None
-            elif due > self._input_read_at:
+            elif due > self.replica.input_read_at:
                 self._sleepers_due = True
         replica.changed.fire()
         self._review(expired)

@@ -60,6 +60,8 @@ def on_verdicts(
         id: verdict
         for id in trace.intents
         if (verdict := verdicts.get((turn.session, turn.offset, turn.attempt, id)))
+        # A verdict on an effect that was never in doubt counts for nothing.
+        and (id in trace.pending or trace.results[id].settled_by == (verdict.by or "operator"))
     }
     results = [
         Result(turn.offset, id, bool(v.happened), v.result or "null", settled_by=v.by or "operator")

@@ -52,6 +52,8 @@ class Outbox:
                 raise InvalidInput(f"There is no topic {record.topic}. Create it, then retry.")
             if not info.writable:
                 raise InvalidInput(f"Workers may not write {record.topic}. Grant it, then retry.")
+            if info.compacted and record.key is None:
+                raise InvalidInput(f"{record.topic} is compacted. Publish with a key.")
             limit = min(info.max_record or limits.MAX_RESULT, 2 * limits.MAX_RESULT) - 128
             limits.check_size(_size(record), limit, f"A record for {record.topic}")
             if record.topic != self._context.names.turns:

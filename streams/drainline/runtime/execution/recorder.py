@@ -43,6 +43,9 @@ class Recorder:
     def signals(self) -> list[Signal]:
         return self._replica.signals(self.turn)
 
+    def input_is_read(self, through: int) -> bool:
+        return self._replica.input_read_at >= through
+
     def check_size(self, text: str, what: str) -> str:
         room = self._replica.committer.room
         limits.check_size(
