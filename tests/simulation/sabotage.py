@@ -17,6 +17,7 @@ from drainline.protocol.fold import ownership, turns
 from drainline.protocol.policy import Policy
 from drainline.runtime.attempt import Attempt
 from drainline.runtime.committer import Committer
+from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.intake import InputReader
 from drainline.runtime.overlay import Overlay
 from drainline.runtime.replica import Replica
@@ -59,7 +60,7 @@ class _NoFences:
     def raised(self, writer):
         return False
 
-    async def fence(self, writer, party):
+    async def fence(self, writer):
         pass
 
 
@@ -122,8 +123,10 @@ def claim_ignores_the_policy(patch):
 def owner_expires_a_keepers_turn(patch):
     def review(real, self, replica, sessions=None):
         real(self, replica, sessions)
-        for turn in list(replica.state.turns.values()) if replica.owns else ():
-            self._enforce(replica, turn)
+        if (enforcer := self._enforcer(replica)) and replica.owns:
+            for turn in list(replica.state.turns.values()):
+                if not replica.holds(turn.session):
+                    enforcer.enforce(turn, None)
 
     _wrap(patch, Scheduler, "review", review)
     patch.setattr(turns, "_held_by", lambda state, writer, offset: state.turns.get(offset))
@@ -147,13 +150,16 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     _wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=3)
+@caught_as("broken run", seed=4)
 def handler_carries_on_without_inheritance(patch):
-    def settle(real, self, replica, seat, attempt):
-        if attempt.offset in replica.state.turns and replica.holds(attempt.session):
-            real(self, replica, seat, attempt)
+    def settle(real, self, enforcer, seat, attempt):
+        if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):
+            real(self, enforcer, seat, attempt)
 
-    patch.setattr(Attempt, "is_running_in", lambda self, replica: not self.abandoned)
+    def is_running_in(self, replica):
+        return not self.abandoned and self.offset in replica.state.turns
+
+    patch.setattr(Attempt, "is_running_in", is_running_in)
     _wrap(patch, Scheduler, "_settle", settle)
 
 
@@ -167,7 +173,7 @@ def disk_is_written_before_the_commit(patch):
 
 @caught_as("journal and completions differ", seed=0)
 def completion_outside_the_transaction(patch):
-    patch.setattr(Replica, "publish", lambda self, out: self._context.log.cluster.produce(out))
+    patch.setattr(Replica, "publish", lambda self, out, *_: self._context.log.cluster.produce(out))
 
 
 @caught_as("stray not forwarded", seed=0)
@@ -177,7 +183,7 @@ def stray_runs_in_place(patch):
 
 @caught_as("token did not rise", seed=0)
 def token_counts_attempts(patch):
-    _wrap(patch, Attempt, "start_is_durable", lambda real, self, _: real(self, self.number))
+    _wrap(patch, Recorder, "_confirm", lambda real, self, n, _: real(self, n, self.turn.attempt))
 
 
 @caught_as("wrong state", seed=6)
@@ -192,7 +198,7 @@ def completed_turn_drops_its_changes(patch):
 # Drains.
 
 
-@caught_as("admitted past a cordon", seed=56)
+@caught_as("admitted past a cordon", seed=62)
 def acknowledgment_overtakes_admissions(patch):
     def pack(real, self, transaction, partition, draft):
         draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))
