@@ -283,7 +283,7 @@ def rebalance_waits_for_turns(patch):
     _wrap(patch, Worker, "_released", released)
 
 
-@caught_as("needless fence", seed=13)
+@caught_as("needless fence", seed=245)
 def lease_runs_during_a_stall(patch):
     def committed(real, self, now, watched):
         gap = now - (self._last or now)
