@@ -278,3 +278,28 @@ async def test_a_signal_in_time_counts_though_the_turn_never_got_to_park(serve):
     may_start.set()
     await revived
     assert (await sent.result()).output == "in time"
+
+
+@pytest.mark.parametrize("late", ["signal", "sleep"])
+async def test_the_cancelled_loser_of_a_race_does_not_win_it_on_a_replay(serve, late):
+    async def handler(turn):
+        calls = {
+            "signal": turn.wait_for("approve"),
+            "sleep": turn.sleep("1h"),
+            "denied": turn.wait_for("deny"),
+        }
+        tasks = {name: asyncio.create_task(call) for name, call in calls.items()}
+        done, losers = await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+        for loser in losers:
+            loser.cancel()
+        await turn.wait_for("close")
+        return [name for name, task in tasks.items() if task in done]
+
+    mem = await serve(handler)
+    sent = await mem.client.submit("s", 0)
+    await sent.waiting()
+    await sent.signal("deny", True)
+    await mem.advance("1s")
+    await (sent.signal("approve", True) if late == "signal" else mem.advance("2h"))
+    await sent.signal("close", True)
+    assert (await sent.result()).output == ["denied"]

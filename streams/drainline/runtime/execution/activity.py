@@ -12,7 +12,7 @@ from drainline.runtime.tasks import Pulse
 
 T = TypeVar("T")
 
-_QUIET_ROUNDS = 25
+QUIET_ROUNDS = 25
 """Turns of the event loop in which a branch may get from one call to its next."""
 _WAITS_LISTED = 4
 
@@ -101,7 +101,7 @@ class Activity:
     def _look(self) -> None:
         self._changes += 1
         if not self.over and (self.cancel_due or (self._blocked and not self._running)):
-            self._settle(self._changes, _QUIET_ROUNDS)
+            self._settle(self._changes, QUIET_ROUNDS)
 
     def _settle(self, changes: int, rounds: int) -> None:
         if self.over or changes != self._changes or self._effects:

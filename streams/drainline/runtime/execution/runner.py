@@ -12,7 +12,7 @@ from drainline.protocol import jsonvalue, limits
 from drainline.protocol.entries import Answer, Result, Step, Wait
 from drainline.runtime.context import Context
 from drainline.runtime.execution import calling, frame
-from drainline.runtime.execution.activity import Activity
+from drainline.runtime.execution.activity import QUIET_ROUNDS, Activity
 from drainline.runtime.execution.effects import Effects
 from drainline.runtime.execution.outbox import Outbox
 from drainline.runtime.execution.recorder import Recorder
@@ -82,6 +82,8 @@ class Runner:
     async def wait(self, path: str, name: str | None, request: Any, timeout_ms: int | None) -> Any:
         id, trace = self._reach(path, Answer), self._trace
         if id not in trace.done:
+            if self._unreached:
+                await self._let_replay_pass()
             await self._gate(may_move=False)
             text = self._recorder.check_size(jsonvalue.dumps(request, "The request"), "The request")
             until = None if timeout_ms is None else self._context.clock.now() + timeout_ms
@@ -136,6 +138,15 @@ class Runner:
         self._unreached.discard(id)
         self._arm_cancel(when=not self._unreached)
         return id
+
+    async def _let_replay_pass(self) -> None:
+        """Hold a wait back while other branches replay: if it lost a race, they cancel it again."""
+        with self.activity.running():
+            quiet = 0
+            while quiet < QUIET_ROUNDS:
+                before = len(self._unreached)
+                await asyncio.sleep(0)
+                quiet = quiet + 1 if len(self._unreached) == before else 0
 
     async def _gate(self, may_move: bool) -> None:
         """The boundary before anything new, where a turn hears of a cancel or moves."""
