@@ -1,6 +1,7 @@
 """An effect is never repeated blindly, and an unknown outcome is never success."""
 
 import asyncio
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 import pytest
@@ -361,3 +362,27 @@ async def test_a_new_writer_interrupts_no_effect(serve):
     done = await sent.result()
     assert (done.output, done.attempt, len(bank.calls)) == (["paid 1", "paid 2"], 1, 2)
     assert len({key for key, _ in mem.published("p.journal")}) == 2
+
+
+async def test_an_effect_may_be_given_the_turn_and_objects_that_refer_to_each_other(serve):
+    @dataclass
+    class Shop:
+        clerks: list
+        calls: int = field(default=0, compare=False)
+
+    shop = Shop([])
+    shop.clerks.append({"shop": shop})
+
+    async def pay(effect, turn, shop):
+        shop.calls += 1
+        turn.stream("paying")
+
+    async def handler(turn):
+        await turn.effect("pay", pay, turn, shop)
+        await turn.sleep("1h")
+
+    mem = await serve(handler)
+    sent = await mem.client.submit("s", 0)
+    await mem.advance("2h")
+    done = await sent.result()
+    assert (done.outcome, done.error, done.attempt, shop.calls) == ("completed", None, 2, 1)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence, Set
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
@@ -65,19 +65,25 @@ def digest(arguments: Sequence[Any]) -> str:
 _BY_TEXT = (Number, bytes, bytearray, date, time, timedelta, UUID, Enum, PurePath)
 
 
-def _canonical(value: Any) -> Any:
+def _canonical(value: Any, around: tuple[int, ...] = ()) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, _BY_TEXT):
         return str(value)
+    by_type = f"<{type(value).__name__}>"
+    if id(value) in around:
+        return by_type
+    inner = partial(_canonical, around=(*around, id(value)))
     if isinstance(value, Mapping | Set):
         items = value.items() if isinstance(value, Mapping) else value
-        return sorted(json.dumps(_canonical(item)) for item in items)
+        return sorted(json.dumps(inner(item)) for item in items)
     if isinstance(value, Sequence):
-        return [_canonical(item) for item in value]
+        return [inner(item) for item in value]
     dump: Callable[[], Any] | None = getattr(type(value), "model_dump", None) and value.model_dump
     if dump is not None:
-        return _canonical(dump())
-    if dataclasses.is_dataclass(value):
-        return _canonical({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
-    return f"<{type(value).__name__}>"
+        return inner(dump())
+    # A dataclass that is equal only to itself, such as the turn, is an object and not data.
+    if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        compared = (field.name for field in dataclasses.fields(value) if field.compare)
+        return inner({name: getattr(value, name) for name in compared})
+    return by_type
