@@ -1,11 +1,11 @@
 """The broker's data directory: its layout, its lock and its log."""
 
-import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from drainline import locks
 from drainline.errors import DrainlineError
 
 CONFIG = "server.properties"
@@ -31,9 +31,7 @@ def claim(directory: Path) -> Iterator[None]:
                     f"{directory} holds other files, such as {min(names)!r}. "
                     "Give the broker a new or empty directory."
                 )
-            lock = stack.enter_context((directory / _LOCK).open("a"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # Even if a fork shares the file.
+            stack.enter_context(locks.hold(directory / _LOCK))
             (directory / LOG).write_bytes(b"")
         except BlockingIOError:
             raise DrainlineError(

@@ -1,12 +1,12 @@
 """Where a ledger keeps its RocksDB files."""
 
-import fcntl
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from drainline import locks
 from drainline.errors import InvalidInput
 from drainline.wire.journal import STORE_FORMAT
 
@@ -19,9 +19,7 @@ def claim_directory(data: Path | None, pool_id: str) -> Iterator[Path]:
             if data is None:
                 data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainline-")))
             directory = data.absolute() / f"ledger-{quote(pool_id, safe='')}-{STORE_FORMAT}"
-            directory.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context((directory / "lock").open("a"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locks.hold(directory / "lock"))
         except BlockingIOError:
             raise InvalidInput(
                 f"Another ledger of this pool is using {data}. Give each its own `--data`."

@@ -1,6 +1,5 @@
 """RocksDB, holding only bytes. It is a copy of the journal's fold, so damage costs only time."""
 
-import fcntl
 import logging
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +9,7 @@ from weakref import WeakSet
 
 from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
 
+from drainline import locks
 from drainline.errors import DrainlineError, StoreError
 from drainline.protocol.limits import MIB
 
@@ -107,10 +107,8 @@ class RocksStore:
 def open_rocks(path: Path) -> Iterator[RocksStore]:
     with ExitStack() as stack:
         try:
-            path.mkdir(parents=True, exist_ok=True)
             # Unlike RocksDB's own lock, this one is also held while a damaged store is replaced.
-            lock = stack.enter_context((path / _LOCK).open("a"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locks.hold(path / _LOCK))
         except BlockingIOError:
             raise StoreError(
                 f"{path} is in use by another process. Give each its own --data directory."
