@@ -256,7 +256,7 @@ def _configure(
         consumer_auto_offset_reset="none",
         consumer_max_fetch_size=8 << 20,
         producer_acks=-1,
-        producer_compression_type="zstd",
+        producer_compression_type="gzip",  # The one codec that every client can read.
         producer_max_request_size=64 << 20,  # Before compression. The topic has its own limit.
         producer_request_timeout=10.0,
         key_serializer="raw",
