@@ -386,3 +386,16 @@ async def test_an_effect_may_be_given_the_turn_and_objects_that_refer_to_each_ot
     await mem.advance("2h")
     done = await sent.result()
     assert (done.outcome, done.error, done.attempt, shop.calls) == ("completed", None, 2, 1)
+
+
+@pytest.mark.parametrize("wrong", ["function", "reconciler"])
+async def test_a_function_that_cannot_take_the_call_fails_the_turn_before_any_intent(serve, wrong):
+    bank = Bank()
+    parts = {"function": bank.pay, "reconciler": bank.reconcile, wrong: lambda amount: None}
+
+    async def handler(turn):
+        await turn.effect("pay", parts["function"], 5, reconcile=parts["reconciler"])
+
+    done = await (await (await serve(handler)).client.submit("s", 0)).waiting()
+    assert (done.outcome, done.effects, bank.calls) == ("failed", [], [])
+    assert f"The {wrong} of effect 'pay' cannot be called" in done.error

@@ -1,5 +1,6 @@
 """The durable calls of a turn: steps, effects and waits."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, Protocol, TypeVar, overload
@@ -144,6 +145,9 @@ class Steps:
         call = self._call(name, function, arguments, retry, timeout, returns)
         if reconcile is not None and not callable(reconcile):
             raise InvalidInput(f"reconcile of effect {name!r} must be a function.")
+        _check_takes(function, arguments, f"The function of effect {name!r}")
+        if reconcile is not None:
+            _check_takes(reconcile, arguments, f"The reconciler of effect {name!r}")
         call.reconcile, call.idempotent_ms = reconcile, _ms(idempotent_for, "idempotent_for")
         return await self._runner().effect(call)
 
@@ -185,6 +189,22 @@ class Steps:
     def _path(self, name: str) -> str:
         path = self._prefix + limits.check_id(name, "name").translate(_ESCAPES)
         return limits.check_id(path, "name with its scopes", limits.MAX_STEP_ID)
+
+
+def _check_takes(function: Callable[..., Any], arguments: tuple[Any, ...], what: str) -> None:
+    """Once the intent is written, even this slip would leave the outcome unknown."""
+    try:
+        # A decorator may supply arguments of its own, so only the outermost signature counts.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(None, *arguments)
+    except TypeError as error:
+        raise InvalidInput(
+            f"{what} cannot be called ({error}). It must take an `Effect` first, then the "
+            "arguments of the call."
+        ) from None
 
 
 def _ms(duration: Duration | None, what: str) -> int | None:
