@@ -303,3 +303,14 @@ async def test_the_cancelled_loser_of_a_race_does_not_win_it_on_a_replay(serve, 
     await (sent.signal("approve", True) if late == "signal" else mem.advance("2h"))
     await sent.signal("close", True)
     assert (await sent.result()).output == ["denied"]
+
+
+async def test_a_prompt_answer_in_a_users_test_still_replays_the_handler(serve):
+    async def handler(turn):
+        await turn.wait_for("approval")
+        return turn.attempt
+
+    sent = await (await serve(handler)).client.submit("s", 0)
+    await sent.waiting()
+    await sent.signal("approval", True)
+    assert (await sent.result()).output == 2

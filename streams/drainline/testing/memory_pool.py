@@ -18,6 +18,7 @@ from drainline.protocol.events import REJECTED, Completion
 from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader
 from drainline.runtime.context import Identity
+from drainline.runtime.execution.activity import QUIET_ROUNDS
 from drainline.runtime.worker import serve
 from drainline.testing.crashes import AFTER_CALL, Crashes
 from drainline.testing.harness import Harness, RunWorker
@@ -25,7 +26,15 @@ from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, Mova
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
-_QUIET_ROUNDS = 100
+_SETTLED_ROUNDS = 100
+
+
+class _Distant(MemoryLog):
+    """A client's connection. As on Kafka, a turn has parked before a client hears that it waits."""
+
+    async def hop(self) -> None:
+        for _ in range(QUIET_ROUNDS + 5):
+            await super().hop()
 
 
 class MemoryPool(Harness):
@@ -132,12 +141,13 @@ class MemoryPool(Harness):
             for process in control.state.present():
                 self.log.cluster.fence(process.writer)
 
-        return partial(self._crashes.supervise, live, fence), Client.on_log(self.log, self.pool)
+        client = Client.on_log(_Distant(self.log.cluster), self.pool)
+        return partial(self._crashes.supervise, live, fence), client
 
     async def _settle(self) -> None:
         """Yield until nothing has been written for a while."""
         cluster, quiet = self.log.cluster, 0
-        while quiet < _QUIET_ROUNDS:
+        while quiet < _SETTLED_ROUNDS:
             before = cluster.writes
             await asyncio.sleep(0)
             quiet = quiet + 1 if cluster.writes == before else 0
