@@ -284,3 +284,19 @@ async def test_a_scope_that_names_nothing_is_never_drained(running, scope, compl
         with pytest.raises(InvalidInput, match=complaint):
             await running.operator.drain(**scope, dry_run=dry_run)
     assert (await running.operator.status()).drains == []
+
+
+async def test_an_earlier_process_of_the_name_brings_no_caveat(pair):
+    await pair.block(pair.session_on(pair.home))
+    stuck = pair.workers[0]
+    first = Watched(pair, worker="w1", on_deadline="wait")
+    await first.blocked_by("keeps")
+    await pair.owners("w2")
+    stuck.line.up.clear()
+    await pair.operator.fence(worker="w1")
+    assert (await first.task).fenced
+    await pair.start("w1")
+    await pair.owners("w1", "w2")
+
+    report = await pair.operator.drain(worker="w1")
+    assert (report.exit_code, report.scope.processes, report.fenced) == (0, ["w1-0", "w1-2"], False)

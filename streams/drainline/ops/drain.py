@@ -39,13 +39,13 @@ async def plan(desk: Desk, command: Command) -> DrainReport:
     drain, count = state.restrictions[decision.restriction or ""], state.settings.partitions
     async with open_reader(log) as reader:
         frontiers = await Frontiers(log, reader, names, count).read()
-    warnings = assess(drain, count, frontiers, [], names.pool).warnings
+    warnings = assess(drain, state, frontiers, [], names.pool).warnings
     for p in evidence.in_scope(drain, count):
         if p not in frontiers or not is_fresh(frontiers[p]):
             end = (await settle(log, names.journal, [p]))[p].stable
             frontiers[p] = summarise(await fold_journal(log, names, p, end=end), now)
     return replace(
-        assess(drain, count, frontiers, [], names.pool),
+        assess(drain, state, frontiers, [], names.pool),
         id=drain.id if drain.id in desk.control.state.restrictions else None,
         result=PLANNED,
         detail=decision.detail,
@@ -98,7 +98,7 @@ async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None
         return replace(last, result=LIFTED)
     starts = {p: extent.start for p, extent in inputs.items()}
     blockers = evidence.blockers(drain, count, frontiers, starts)
-    report = assess(drain, count, frontiers, blockers, desk.names.pool)
+    report = assess(drain, state, frontiers, blockers, desk.names.pool)
     if blockers:
         stuck = [frontiers[b.partition] for b in blockers if b.kind == evidence.UNRESOLVED]
         report.unresolved = [

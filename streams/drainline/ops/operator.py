@@ -113,7 +113,7 @@ class Operator(Connected[Desk]):
         return await drain.run(desk, command, wait, on_progress)
 
     async def fence(self, *, worker: str, **signed: Unpack[Signed]) -> FenceReceipt:
-        """End a worker's present processes for good. Other workers adopt their turns."""
+        """End a worker's processes for good, also any given up for dead. Others adopt the turns."""
         return await commanding.fence(self._linked(), _command("fence", signed, worker=worker))
 
     async def accept_loss(self, *, partition: int, **signed: Unpack[Signed]) -> LossReceipt:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from drainline.ops.remedies import UnresolvedTurn
 from drainline.protocol import evidence
 from drainline.protocol.control.restrictions import Deadline, Restriction, Stage
+from drainline.protocol.control.state import ControlState
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import TURNS_LISTED, Frontier, TurnSummary
 from drainline.protocol.policy import SESSION, WORKER, Scope
@@ -67,13 +68,13 @@ class DrainReport:
 
 def assess(
     drain: Restriction,
-    count: int,
+    state: ControlState,
     frontiers: Mapping[int, Frontier],
     blockers: Sequence[Blocker],
     pool: str,
 ) -> DrainReport:
     """Put figures to the blockers. This draws no verdict."""
-    numbers, scope = evidence.in_scope(drain, count), deepcopy(drain.scope)
+    numbers, scope = evidence.in_scope(drain, state.settings.partitions), deepcopy(drain.scope)
     known = [frontiers[p] for p in numbers if p in frontiers]
     partitions = [
         _progress(drain, p, frontiers.get(p), [b for b in blockers if b.partition == p])
@@ -104,9 +105,20 @@ def assess(
         expired=sum(tally.expired for tally in tallies),
         aborted=sum(tally.aborted for tally in tallies),
         handed_off=sum(tally.moved for tally in tallies),
-        fenced=any(process in each.fenced for each in known for process in scope.processes),
+        fenced=any(process in each.fenced for each in known for process in _meant(drain, state)),
         warnings=warnings,
     )
+
+
+def _meant(drain: Restriction, state: ControlState) -> list[str]:
+    """The drain's processes, but for those that had left and been replaced before it began."""
+    covered = [state.processes[process] for process in drain.scope.processes]
+    newest = max(covered, key=lambda each: each.started_at, default=None)
+    return [
+        each.process
+        for each in covered
+        if each is newest or not each.gone or each.left_at > drain.created_at
+    ]
 
 
 def _progress(

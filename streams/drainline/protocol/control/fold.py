@@ -98,6 +98,7 @@ def _goodbye(state: ControlState, record: Record) -> Effect:
     if process is None or process.gone or process.writer != record.command.writer:
         return Effect("That writer is not a present worker's.", changed=False)
     state.processes[process.process] = state.processes.pop(process.process)  # The last to leave.
+    process.left_at = record.at
     process.may_return = record.command.reason is not None  # Its own goodbye gives none.
     return _presence(state, process, gone=True, detail=f"{process.worker} has left.")
 

@@ -33,6 +33,8 @@ class Process:
     """An operator fenced it. It must not write again, under any writer."""
     may_return: bool = False
     """Whoever fenced its writer said its last goodbye, so it may only be frozen."""
+    left_at: int = 0
+    """The time of its last goodbye."""
 
 
 @dataclass
