@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from pathlib import Path
 
 from drainline import Pool
@@ -10,7 +11,7 @@ from drainline import Pool
 FOLDER = Path(os.environ["TEST_FOLDER"])
 WORKER = os.environ["TEST_WORKER"]
 
-pool = Pool(os.environ["TEST_POOL"])
+pool = Pool(os.environ["TEST_POOL"], max_attempts=int(os.environ.get("TEST_MAX_ATTEMPTS", 5)))
 
 
 def note(what, **facts):
@@ -24,6 +25,10 @@ async def gate(name):
         await asyncio.sleep(0.02)
 
 
+async def block(seconds):
+    time.sleep(seconds)
+
+
 @pool.handler
 async def count(turn):
     orders = turn.input if isinstance(turn.input, dict) else {}
@@ -34,6 +39,9 @@ async def count(turn):
     if "gate" in orders:
         await gate(orders["gate"])
     await asyncio.sleep(orders.get("seconds", orders.get("pause", 0)))
+    if "block" in orders:
+        await turn.effect("start", lambda effect: None)  # So that the turn's start is committed.
+        await asyncio.create_task(block(orders["block"]))
     if "fail" in orders:
         raise RuntimeError(orders["fail"])
     return {"count": number, "echo": turn.input}

@@ -30,6 +30,8 @@ class Pool:
             process. Its value is `turn.deps`.
         concurrency: How many turns one worker runs at once.
         turn_timeout: How long a turn may run before it fails. Parked time does not count.
+        max_attempts: How often a turn's worker may die or freeze under it, with no step recorded
+            in between, before the turn is aborted.
         dedup_window: How long after its outcome a repeated `turn_id` is still a duplicate.
     """
 
@@ -40,12 +42,14 @@ class Pool:
         lifespan: Lifespan | None = None,
         concurrency: int = 1000,
         turn_timeout: Duration = "1h",
+        max_attempts: int = 5,
         dedup_window: Duration = "7d",
     ) -> None:
         self.name = check_pool_name(name)
-        if not isinstance(concurrency, int) or concurrency < 1:
-            raise InvalidInput(f"concurrency is {concurrency!r}. Give a whole number from 1.")
-        self.concurrency = concurrency
+        for option, count in (("concurrency", concurrency), ("max_attempts", max_attempts)):
+            if not isinstance(count, int) or count < 1:
+                raise InvalidInput(f"{option} is {count!r}. Give a whole number from 1.")
+        self.concurrency, self.max_attempts = concurrency, max_attempts
         self.turn_timeout_ms = to_ms(turn_timeout, "turn_timeout")
         if not self.turn_timeout_ms:
             raise InvalidInput("turn_timeout is zero, so no turn could run. Give a longer one.")

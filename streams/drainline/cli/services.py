@@ -52,6 +52,7 @@ def worker(
             data=data,
             grace=grace,
             lease=lease,
+            exit_when_blocked=True,
             stop=stop,
             on_ready=lambda: logging.getLogger("drainline.worker").info(READY),
         )

@@ -42,6 +42,7 @@ class OpenTurn:
     wake_at: int | None = None
     signals_seen: int = 0
     stopped_by: str | None = None
+    crashes: int = 0
 
     @property
     def first_offset(self) -> int:
@@ -78,6 +79,7 @@ class PartitionState:
     lost: list[list[int]] = field(default_factory=list)
     tallies: list[Tally] = field(default_factory=list)
     fenced: list[str] = field(default_factory=list)
+    crashed: bool = False
 
     def __post_init__(self) -> None:
         self.turns: dict[int, OpenTurn] = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 from drainline.authoring.memory import Memory
@@ -22,6 +23,9 @@ from drainline.runtime.tasks import describe_error, logger
 
 UNWIND_MS = 1000
 """How long a stopped handler's clean-up delays its session. It can commit nothing either way."""
+
+RUNNING_TURN: ContextVar[str] = ContextVar("drainline_turn")
+"""Names the turn, in its handler and in every task that the handler starts."""
 
 EnterHook = Callable[["Attempt"], Awaitable[Any]]
 
@@ -45,6 +49,7 @@ class Attempt:
         self.ended = self.abandoned = False
         self._context, self._on_end = context, on_end
         self._stopped = False
+        self._suspect = turn.crashes > 0 or turn.offset < replica.suspect_below
         self._runner: Runner | None = None
         self._memory = Memory(replica.contents, turn.session)
         self._turn = Turn(
@@ -117,7 +122,10 @@ class Attempt:
         self._stopped = True
 
     async def _run(self, enter_hook: EnterHook | None) -> None:
+        RUNNING_TURN.set(self._name())
         try:
+            if self._suspect:
+                await self.recorder.token()  # If it kills this worker too, that is on record.
             if enter_hook is not None:
                 self._turn.local = await enter_hook(self)
             output = await self._context.pool.require_handler()(self._turn)

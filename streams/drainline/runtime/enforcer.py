@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from drainline.ports import Timer
-from drainline.protocol.decide.turns import Ending, on_cancel, on_deadline, on_expiry, on_verdicts
+from drainline.protocol.decide.turns import (
+    Ending,
+    on_cancel,
+    on_crashes,
+    on_deadline,
+    on_expiry,
+    on_verdicts,
+)
 from drainline.protocol.state import HELD, PARKED, RUNNING, UNRESOLVED, OpenTurn
 from drainline.runtime import outcomes
 from drainline.runtime.attempt import Attempt
@@ -40,6 +47,7 @@ class Enforcer:
         policy = max(context.policy, replica.state.policy, key=lambda policy: policy.version)
         verdict = (
             on_cancel(turn, running, turn.cancelled and replica.contents.count_marks(turn) > 0)
+            or on_crashes(turn, context.pool.max_attempts)
             or on_expiry(turn, context.clock.now())
             or on_deadline(policy, replica.partition, replica.party, turn, running)
         )

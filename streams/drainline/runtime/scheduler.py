@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from drainline.protocol.decide import admission
-from drainline.protocol.decide.turns import Ending, Handoff
+from drainline.protocol.decide.turns import Ending, Handoff, company
 from drainline.protocol.entries import Admit, Return
 from drainline.protocol.events import REJECTED
 from drainline.protocol.state import OpenTurn
@@ -28,17 +28,25 @@ class Scheduler:
         self._attached: dict[int, Enforcer] = {}
         self._ready: OrderedDict[str, Replica] = OrderedDict()
         self._running = 0
+        self._suspects: dict[Attempt, float] = {}
+        """The running turns that have been in a crash, each with how many may run together."""
+        self._kept_apart: dict[str, Replica] = {}
         self.freed = Pulse()
         """Fires when a slot or a seat may have come free."""
 
     def attach(self, replica: Replica, inherited_at: int) -> None:
         """Go on under a writer that has read through its inheritance."""
         unwritten = self.seats.carry_over(replica, inherited_at)
+        kept = {attempt for _, attempt in unwritten}
+        for attempt in list(self._suspects):
+            if attempt.partition == replica.partition and attempt.ended and attempt not in kept:
+                self._clear(attempt)
         enforcer = Enforcer(self._context, replica, partial(self.review, replica))
         self._attached[replica.partition] = enforcer
         for seat, attempt in unwritten:
             self._settle(enforcer, seat, attempt)
         self.review(replica)
+        self._fill()
 
     def detach(self, replica: Replica) -> None:
         if self._enforcer(replica):
@@ -123,8 +131,16 @@ class Scheduler:
                 continue
             if not enforcer.can_run(turn):
                 continue
-            if enforcer.enforce(turn, None) or not self._begin(replica, turn):
+            if enforcer.enforce(turn, None):
                 self._ready[session] = replica  # That turn has ended, so try the next.
+            elif turn.crashes and not self._room_for(turn):
+                self._kept_apart[session] = replica
+            elif not self._begin(replica, turn):
+                self._ready[session] = replica
+
+    def _room_for(self, suspect: OpenTurn) -> bool:
+        limit = company(suspect, self._context.pool.max_attempts)
+        return len(self._suspects) < min(limit, min(self._suspects.values(), default=limit))
 
     def _begin(self, replica: Replica, turn: OpenTurn) -> bool:
         context = self._context
@@ -138,6 +154,8 @@ class Scheduler:
         seat = self.seats.take(replica.partition, turn.session)
         seat.attempt = Attempt(context, replica, turn, value, enter_hook, self._ended)
         self._running += 1
+        if turn.crashes:
+            self._suspects[seat.attempt] = company(turn, context.pool.max_attempts)
         return True
 
     def _ended(self, attempt: Attempt) -> None:
@@ -145,6 +163,8 @@ class Scheduler:
         assert seat is not None and seat.attempt is attempt
         seat.attempt = None
         self._running -= 1
+        if attempt.result is None:
+            self._clear(attempt)
         if attempt.result is not None:
             seat.unsettled.append(attempt)
             if enforcer := self._attached.get(seat.partition):
@@ -152,6 +172,12 @@ class Scheduler:
         self.seats.rest(seat)
         self.seats.tidy(seat)
         self._look_again(seat)
+
+    def _clear(self, attempt: Attempt) -> None:
+        """A suspect makes room only when its end is on record, or the next crash would count."""
+        if self._suspects.pop(attempt, None) is not None:
+            self._ready.update(self._kept_apart)
+            self._kept_apart.clear()
 
     def _look_again(self, seat: Seat) -> None:
         if enforcer := self._attached.get(seat.partition):
@@ -163,6 +189,8 @@ class Scheduler:
         def committed(_: int) -> None:
             seat.unsettled.remove(attempt)
             self.seats.tidy(seat)
+            self._clear(attempt)
+            self._fill()
 
         assert attempt.result is not None
         replica = enforcer.replica

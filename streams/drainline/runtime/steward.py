@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from drainline.ports import Reader
 from drainline.protocol import fold
@@ -109,6 +110,9 @@ class Steward:
             if not still_open():
                 return
             await self._fences.fence(owner)
+        if owner is not None or state.crashed:
+            turns = partial(context.log.extents, context.names.turns, [replica.partition])
+            replica.suspect_below = (await persist(turns, "read the input"))[replica.partition].end
         if not still_open():
             return
         # 3. Commit the claim, and 4. read through it: the first claim of an epoch wins.

@@ -22,6 +22,9 @@ from drainline.runtime.worker import serve
 from drainline.store import open_store
 from drainline.wire.journal import STORE_FORMAT
 from drainline.wire.names import Names
+from drainline.worker.watchdog import watch_loop
+
+_BLOCKED_LEASES = 3
 
 
 async def run_worker(
@@ -34,11 +37,13 @@ async def run_worker(
     lease: Duration = "10s",
     stop: asyncio.Event,
     on_ready: Callable[[], None] | None = None,
+    exit_when_blocked: bool = False,
 ) -> None:
     """Serve a pool until `stop` is set, then drain within `grace`.
 
     `data` only makes a restart quicker: without it the worker folds the journal into a temporary
-    folder. `lease` is how long a silent worker keeps its sessions.
+    folder. `lease` is how long a silent worker keeps its sessions. With `exit_when_blocked`, the
+    process exits if its event loop is blocked for three leases.
     """
     name = _default_name() if name is None else check_name(name, "worker")
     identity = Identity(name, f"{name}-{uuid.uuid4().hex[:12]}")
@@ -53,6 +58,8 @@ async def run_worker(
             # A recreated pool or another format must never meet an old fold.
             folder = f"{pool.name}-{control.state.settings.pool_id}-{STORE_FORMAT}"
             store = stack.enter_context(open_store(data / f"worker-{folder}"))
+            fatal = _BLOCKED_LEASES * lease_ms / 1000 if exit_when_blocked else None
+            stack.enter_context(watch_loop(fatal))
             await serve(
                 pool,
                 identity,

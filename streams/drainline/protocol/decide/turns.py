@@ -1,5 +1,6 @@
 """How an admitted turn ends."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -80,6 +81,26 @@ def moves_at_next_step(policy: Policy, worker: str, process: str) -> Handoff | N
         if STEPS in cordon.stages and cordon.scope.covers_process(worker, process):
             return Handoff(cordon.id)
     return None
+
+
+def on_crashes(turn: OpenTurn, max_attempts: int) -> Ending | None:
+    if turn.crashes < max_attempts:
+        return None
+    return Ending(
+        ABORTED,
+        f"The turn's worker died or froze in {turn.crashes} attempts, so the turn is taken to be "
+        f"the cause. See those workers' logs. {_AGAIN}",
+    )
+
+
+def company(turn: OpenTurn, max_attempts: int) -> float:
+    """How many suspects of a crash may run together, this one included.
+
+    Each crash narrows the field tenfold, so that a last attempt runs alone and takes no neighbour
+    with it. One crash is ordinary, and delays nobody.
+    """
+    left = max_attempts - turn.crashes
+    return math.inf if left > 1 and turn.crashes <= 1 else float(10 ** min(left - 1, 9))
 
 
 def on_expiry(turn: OpenTurn, now: int) -> Ending | None:

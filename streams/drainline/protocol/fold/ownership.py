@@ -33,6 +33,7 @@ def release(state: PartitionState, writer: str, entry: Release, _: Contents | No
         return False
     for session in entry.keeps:
         state.keepers.setdefault(session, writer)
+    state.crashed = False
     _disown(state)
     _dismiss_if_idle(state, writer)
     return True
@@ -74,6 +75,11 @@ def _depose(state: PartitionState, writer: str) -> bool:
         return False
     others = [process for process in state.fenced if process != party.process]
     state.fenced = [*others, party.process][-_FENCES_REMEMBERED:]
+    state.crashed = state.crashed or writer == state.owner
+    for session in state.queues:
+        turn = state.head(session)
+        if turn is not None and turn.status == RUNNING and state.holder(session) == writer:
+            turn.crashes += 1
     _free(state, writer)
     return True
 

@@ -2,6 +2,7 @@
 
 from drainline.protocol.contents import Contents
 from drainline.protocol.entries import (
+    Answer,
     Finish,
     Intent,
     Interrupt,
@@ -9,6 +10,7 @@ from drainline.protocol.entries import (
     Park,
     Result,
     Start,
+    Step,
     Unresolved,
 )
 from drainline.protocol.events import EXPIRED
@@ -40,6 +42,8 @@ def mark(state: PartitionState, writer: str, entry: Mark, contents: Contents | N
     allowed = (RUNNING, UNRESOLVED) if isinstance(entry, Result) else (RUNNING,)
     if turn is None or turn.status not in allowed:
         return False
+    if isinstance(entry, Step | Result | Answer):
+        turn.crashes = 0  # It got further, so earlier crashes say nothing against it.
     if contents is not None:
         contents.mark(turn, entry)
     return True

@@ -1,0 +1,74 @@
+"""Notices a blocked event loop, from another thread.
+
+librdkafka keeps the group's heartbeat going by itself, so nobody else would ever take over.
+"""
+
+import asyncio
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from drainline.runtime.attempt import RUNNING_TURN
+from drainline.runtime.tasks import logger
+
+BLOCKED = 70
+"""The exit status."""
+
+_TICK = 0.25
+_FIRST_WARNING = 1.0
+
+
+@contextmanager
+def watch_loop(fatal: float | None) -> Iterator[None]:
+    """Warn while the running loop is blocked, and exit once that has lasted `fatal` seconds."""
+    done = threading.Event()
+    arguments = asyncio.get_running_loop(), threading.get_ident(), fatal, done
+    thread = threading.Thread(target=_watch, args=arguments, name="drainline-watchdog", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _watch(
+    loop: asyncio.AbstractEventLoop, thread: int, fatal: float | None, done: threading.Event
+) -> None:
+    answered = threading.Event()
+    answered.set()
+    blocked, warn_at = 0.0, _FIRST_WARNING
+    while not done.wait(_TICK):
+        if answered.is_set():
+            answered.clear()
+            loop.call_soon_threadsafe(answered.set)
+            blocked, warn_at = 0.0, _FIRST_WARNING
+            continue
+        blocked += _TICK  # Not by the clock, or a frozen process would blame a turn as it thaws.
+        giving_up = fatal is not None and blocked >= fatal
+        if blocked >= warn_at or giving_up:
+            warn_at *= 4
+            _report(sys._current_frames()[thread], blocked, giving_up)
+        if giving_up:
+            os._exit(BLOCKED)
+
+
+def _report(frame: FrameType, seconds: float, giving_up: bool) -> None:
+    culprit = "Code outside any turn"
+    for outer, _ in traceback.walk_stack(frame):
+        # Before Python 3.12, only the loop's handle tells another thread the running context.
+        if outer.f_code is asyncio.Handle._run.__code__:
+            culprit = outer.f_locals["self"]._context.get(RUNNING_TURN, culprit)
+    then = "Exiting, so that another worker takes over. " if giving_up else ""
+    places = reversed(traceback.extract_stack(frame, limit=5))
+    logger.warning(
+        "%s has blocked the event loop for %gs, at %s. %sRun blocking code in `turn.step`.",
+        culprit,
+        seconds,
+        " < ".join(f"{place.filename}:{place.lineno}" for place in places),
+        then,
+    )
