@@ -1,6 +1,7 @@
 # Every target sets up what it needs. To choose the interpreter: make PYTHON=/path/to/python test
 
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
+JOBS ?= 3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
@@ -10,7 +11,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
-	@echo "make test     run the tests; ARGS='-k name' goes to pytest"
+	@echo "make test     run the tests in JOBS processes; ARGS='-k name' goes to pytest"
 	@echo "make simulate run the deterministic simulator; ARGS='--seeds 5000 --start 1000'"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
@@ -23,7 +24,7 @@ demo: install
 # Without the servers, the tests that need them fail and the others still run.
 test: install
 	-@$(BIN)/python -m tests.support.servers
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 servers: install
 	@$(BIN)/python -m tests.support.servers

@@ -6,6 +6,16 @@ import uuid
 import pytest
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates, which the parallel runner cannot send between processes."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
+
+
 @pytest.fixture(scope="session")
 def bootstrap():
     """The address of a real Kafka: DRAINLINE_TEST_BOOTSTRAP, or one started for this run."""

@@ -300,3 +300,6 @@ async def test_an_earlier_process_of_the_name_brings_no_caveat(pair):
 
     report = await pair.operator.drain(worker="w1")
     assert (report.exit_code, report.scope.processes, report.fenced) == (0, ["w1-0", "w1-2"], False)
+    stuck.line.up.set()
+    await asyncio.wait([stuck.task])
+    assert "An operator fenced" in repr(stuck.task.exception())
