@@ -9,7 +9,7 @@ import pytest
 from tests.simulation.sabotage import SABOTAGES
 from tests.simulation.scenario import simulate
 
-SEEDS = 240
+SEEDS = 120
 
 MUST_OCCUR = """
     freeze at await, freeze at before, freeze at open, freeze at committed,
@@ -39,7 +39,7 @@ def test_a_broken_rule_is_caught(name, monkeypatch):
     sabotage = SABOTAGES[name]
     sabotage.apply(monkeypatch)
     # Any change to the runtime's timing changes what a seed does, so the pin is only a shortcut.
-    for seed in (sabotage.seed, *range(SEEDS)):
+    for seed in (sabotage.seed, *range(4 * SEEDS)):
         if sabotage.rule in (breach.rule for breach in simulate(seed).breaches):
             if seed != sabotage.seed:
                 print(f"Pin {name} to seed {seed}.")

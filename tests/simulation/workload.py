@@ -15,6 +15,7 @@ QUICK_SESSIONS = ("q0", "q1", "q2")
 """These only ever get instant turns, so any wait of theirs is for a stranger."""
 SESSIONS = ("s0", "s1", "s2", "s3", "s4")
 TIMEOUT_LEASES = 4
+MAX_ATTEMPTS = 5
 
 _JUNK = (b"", b"{", b"[1]", b'{"no":"input"}', b"\xc3\x01junk", None)
 
@@ -27,7 +28,12 @@ def make_pool(world, process):
     settings, history = world.settings, world.history
     dice = settings.dice(f"hooks/{process.id}")
     timeout = TIMEOUT_LEASES * settings.lease
-    pool = Pool(NAMES.pool, concurrency=settings.concurrency, turn_timeout=timeout)
+    pool = Pool(
+        NAMES.pool,
+        concurrency=settings.concurrency,
+        turn_timeout=timeout,
+        max_attempts=MAX_ATTEMPTS,
+    )
 
     @pool.handler
     async def handle(turn):

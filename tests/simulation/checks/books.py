@@ -21,6 +21,8 @@ class Turn:
     attempt: int = 0
     running_in: str | None = None
     """The process that started it, for as long as that has held the session without a break."""
+    crashes: int = 0
+    """How often somebody else has fenced a writer that was running it."""
 
 
 class Books:
@@ -66,7 +68,7 @@ class Books:
             return
         for replaced in dict.fromkeys([self.owner, entry.fenced]):
             if replaced is not None:
-                self._replace(replaced)
+                self._oust(replaced)
         self.owner, self.epoch = self._writer, entry.epoch
         self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != self._writer}
         self._act(entry)
@@ -88,7 +90,7 @@ class Books:
 
     def on_fenced(self, entry):
         self.history.counts["fenced keeper"] += entry.writer in self.keepers.values()
-        self._replace(entry.writer)
+        self._oust(entry.writer)
 
     def on_inherit(self, entry):
         passing = [s for s in entry.sessions if self._holder(s) in entry.predecessors]
@@ -97,6 +99,11 @@ class Books:
         for predecessor in entry.predecessors:
             self._replace(predecessor)
         self.keepers |= dict.fromkeys(passing, self._writer)
+
+    def _oust(self, writer):
+        for turn in self.open.values():
+            turn.crashes += bool(turn.running_in) and self._holder(turn.session) == writer
+        self._replace(writer)
 
     def _replace(self, writer):
         fences = self.history.fences

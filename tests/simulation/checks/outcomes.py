@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from drainline.wire.events import decode_completion
 from tests.simulation.network import NAMES, read_batch
-from tests.simulation.workload import home
+from tests.simulation.workload import MAX_ATTEMPTS, home
 
 
 class Sent:
@@ -101,5 +101,6 @@ def _possible(sent, books):
     deadline = any(command.action == "deadline" for command in commands)
     if not books.turns[offset].attempt:
         return ["expired"] if deadline or "ttl" in sent.turn else []
+    aborted = deadline or books.turns[offset].crashes >= MAX_ATTEMPTS
     # Any turn can time out, if its process is frozen for long enough.
-    return ["failed", *["aborted"] * deadline, *["completed"] * (not sent.script.get("fails"))]
+    return ["failed", *["aborted"] * aborted, *["completed"] * (not sent.script.get("fails"))]
