@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo simulate test lint install servers lock venv
+.PHONY: help demo simulate test lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
@@ -16,6 +16,7 @@ help:
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
 	@echo "make servers  only fetch PostgreSQL and Redis for the tests, if they are missing"
+	@echo "make samples  rewrite the samples of unreleased formats; ARGS=--release freezes them"
 	@echo "make lock     update requirements.lock from pyproject.toml; ARGS=--upgrade for the newest"
 
 demo: install
@@ -28,6 +29,9 @@ test: install
 
 servers: install
 	@$(BIN)/python -m tests.support.servers
+
+samples: install
+	@$(BIN)/python -m tests.formats.sampling $(ARGS)
 
 simulate: install
 	$(BIN)/python -m tests.simulation $(ARGS)

@@ -36,6 +36,21 @@ class UnreadableLog(DrainlineError):
     """A topic that only Drainline writes holds something that this version cannot use."""
 
 
+class NewerFormat(DrainlineError):
+    """A newer Drainline wrote a record. Unlike a damaged one, it may never be passed over."""
+
+    def __init__(self, record: str, found: int, known: int) -> None:
+        self.found, self.known = found, known
+        super().__init__(
+            f"{record} has format {found}, and this Drainline reads only up to {known}. Nothing "
+            "was skipped. Upgrade it to the release that wrote the record, or a later one."
+        )
+
+    def of(self, record: str) -> "NewerFormat":
+        """The same error, from a caller that can say which record it was."""
+        return NewerFormat(record, self.found, self.known)
+
+
 class StoreError(DrainlineError):
     """The local copy of the journal's fold cannot be opened, read or written."""
 

@@ -8,6 +8,10 @@ from importlib.metadata import version
 import pytest
 
 from drainline.cli import output
+from drainline.kafka import Connection, KafkaLog
+from drainline.ports import Outgoing
+from drainline.wire.names import Names
+from tests.support import newer
 
 
 def commands(pool):
@@ -86,3 +90,11 @@ def test_logged_text_cannot_pose_as_a_record_or_drive_the_terminal():
         "  ValueError: a",
         r"  ERROR forged\u001b[2J\u009b\u202e",
     ]
+
+
+async def test_tail_stops_at_a_newer_format(shell, pool):
+    names = Names(pool)
+    async with KafkaLog(Connection.resolve(shell.bootstrap, {}), names) as log:
+        await log.append(Outgoing(names.completions, 0, b"s", newer.AVRO))
+    error = shell.run("tail", pool, "--from-start", status=1).stderr.splitlines()[-1]
+    assert error.startswith(f"error: A Completion record {newer.MESSAGE}")

@@ -9,13 +9,15 @@ import threading
 
 import pytest
 
-from drainline.errors import ClusterError, InvalidInput, UnknownPool, UnreadableLog
+from drainline.errors import ClusterError, InvalidInput, NewerFormat, UnknownPool, UnreadableLog
 from drainline.ledger import driver, run_ledger
 from drainline.ports import Outgoing, OutOfRange
 from drainline.protocol import entries as e
+from drainline.reading.control import open_control
 from drainline.wire.events import decode_frontier
 from drainline.wire.journal import decode_state
 from tests.ledger.rig import admit, claim, finish, until
+from tests.support import newer
 
 
 async def test_the_frontier_stops_at_a_slow_turn_and_then_at_lost_input(rig):
@@ -115,6 +117,23 @@ async def test_a_foreign_journal_record_ends_the_ledger(rig):
     await rig.log.append(Outgoing(rig.names.journal, 1, None, b"hello"))
     with pytest.raises(UnreadableLog, match="offset 0 of journal partition 1"):
         await rig.run()
+
+
+@pytest.mark.parametrize("topic", ["journal", "changelog", "control"])
+async def test_a_newer_format_ends_the_ledger(rig, topic):
+    name, value = getattr(rig.names, topic), newer.COMMAND if topic == "control" else newer.AVRO
+    async with open_control(rig.log, rig.names) as control:
+        key = f"{control.state.settings.pool_id}/0".encode()
+    stop = asyncio.Event()
+    running = asyncio.create_task(rig.run(stop=stop))
+    if topic == "changelog":
+        stop.set()  # A ledger reads it only when it takes a partition over.
+        await running
+    else:
+        await rig.frontier(0)
+    await rig.log.append(Outgoing(name, 0, key, value))
+    with pytest.raises(NewerFormat, match=f"{topic}.* {newer.MESSAGE}"):
+        await (rig.run() if running.done() else running)
 
 
 async def test_half_a_record_is_never_published(rig):

@@ -58,7 +58,7 @@ class Topic:
 
 
 def test_the_dataclass_matches_the_schema():
-    assert [field["name"] for field in avro.load("control")["fields"]] == FIELDS
+    assert [field["name"] for field in avro.load("control")["fields"][1:]] == FIELDS
 
 
 def test_settings_are_recorded_once_and_only_the_budget_changes():

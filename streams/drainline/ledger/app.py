@@ -15,7 +15,7 @@ from faust.exceptions import ProducerSendError
 from faust.types import TP, StreamT
 from mode import CrashingSupervisor
 
-from drainline.errors import ClusterError, InvalidInput
+from drainline.errors import ClusterError, InvalidInput, NewerFormat
 from drainline.ledger import driver
 from drainline.ledger.outlet import Cadence, Outlet
 from drainline.ports import Unavailable
@@ -149,7 +149,11 @@ class Ledger:
             if self._app.rebalancing or self._app.should_stop or self._error is not None:
                 continue
             if span.start is None or span.partition not in self._folds:
-                self._load(span.partition)
+                try:
+                    self._load(span.partition)
+                except NewerFormat as error:
+                    self._error = error.of(f"Partition {span.partition} of {self._names.changelog}")
+                    continue
             fold = self._folds[span.partition]
             before = fold.state.journal_offset
             try:
@@ -172,7 +176,7 @@ class Ledger:
             try:
                 state = decode_state(stored)
             except InvalidInput:
-                logger.info("Another version stored partition %d, so it is refolded.", partition)
+                logger.info("The stored partition %d is unreadable, so it is refolded.", partition)
         old = self._folds.get(partition)
         if old is not None and old.state.journal_offset >= state.journal_offset:
             return

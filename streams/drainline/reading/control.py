@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from drainline.errors import DrainlineError, UnknownPool
+from drainline.errors import DrainlineError, NewerFormat, UnknownPool
 from drainline.ports import Log, Outgoing, Reader, Unavailable
 from drainline.protocol.control import fold
 from drainline.protocol.control.commands import Command
@@ -73,13 +73,14 @@ class Control:
         while self._error is None:
             try:
                 fetch = await self._feed.next()
-            except DrainlineError as error:
-                self._error = error
-            else:
                 for record in fetch.records:
                     command = codec.decode(record.value)
                     self._tell(fold.apply(self.state, record.offset, record.timestamp, command))
                 self.state.offset = fetch.end
+            except NewerFormat as error:
+                self._error = error.of(f"The command at offset {record.offset} of {self._topic}")
+            except DrainlineError as error:
+                self._error = error
             self._progress.set()
             self._progress = asyncio.Event()
 

@@ -46,8 +46,8 @@ def read_command(value: bytes | None) -> Plain:
     """The fields that were given."""
     need(len(value or b"") <= 32 * 1024)
     try:
-        need(json_object(value).keys() <= COMMAND.fields)
         command = {name: item for name, item in COMMAND.json(value).items() if item is not None}
+        need(json_object(value).keys() <= COMMAND.fields)
     except Unreadable:
         raise Refused from None
     for name, text in command.items():

@@ -1,18 +1,16 @@
 """Raw records as plain dicts, by the schemas alone, and the partition of a key."""
 
-import io
 import json
 from hashlib import sha256
 from typing import Any
 
 import fastavro
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from drainline.errors import InvalidInput
+from drainline.wire import formats
 from drainline.wire.avro import load
 
 Plain = dict[str, Any]
-
-_SINGLE_OBJECT = b"\xc3\x01"
 
 
 class Unreadable(ValueError):
@@ -23,33 +21,28 @@ class Format:
     def __init__(self, name: str, *, json_text: tuple[str, ...] = ()) -> None:
         """`json_text` names the fields that hold any value in JSON, and its text in Avro."""
         schema = load(name)
-        digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
-        self._header = _SINGLE_OBJECT + bytes.fromhex(digest)
+        self._versions = formats.Format(schema)
         self._schema = fastavro.parse_schema(schema)
         self._json_text = dict.fromkeys(json_text, "")
-        self._defaults = {f["name"]: f["default"] for f in schema["fields"] if "default" in f}
+        fields = formats.body(schema)["fields"]
+        self._defaults = {f["name"]: f["default"] for f in fields if "default" in f}
         self.fields = {f["name"] for f in schema["fields"]}
 
     def read(self, value: bytes | None) -> Plain:
-        return self.avro(value) if (value or b"").startswith(_SINGLE_OBJECT) else self.json(value)
+        return self.avro(value) if formats.is_avro(value or b"") else self.json(value)
 
     def avro(self, value: bytes | None) -> Plain:
         """A record in a union comes as a pair of its name and its fields."""
-        stream = io.BytesIO(value or b"")
-        if (header := stream.read(len(self._header))) != self._header:
-            raise Unreadable(f"it starts with {header.hex() or 'nothing'}, not this schema's mark")
         try:
-            plain: Any = fastavro.schemaless_reader(
-                stream, self._schema, None, return_record_name=True
-            )
-        except Exception as error:  # Damaged bytes can lead fastavro to raise anything.
-            raise Unreadable(f"its Avro is damaged ({type(error).__name__})") from None
-        if stream.read(1):
-            raise Unreadable("bytes follow its Avro")
-        return dict(plain)
+            return dict(self._versions.read(value or b""))
+        except InvalidInput:
+            raise Unreadable("it is not whole Avro of this schema") from None
 
     def json(self, value: bytes | None) -> Plain:
-        plain = self._defaults | json_object(value)
+        try:
+            plain = self._defaults | self._versions.unstamped(json_object(value))
+        except InvalidInput:
+            raise Unreadable("its format_version is not a version") from None
         if not fastavro.validate(plain | self._json_text, self._schema, raise_errors=False):
             raise Unreadable("its JSON does not fit the schema")
         return plain
@@ -79,7 +72,7 @@ def fingerprint_of(data: bytes | None) -> str:
 
 def sent_in(value: bytes | None) -> Plain:
     """What a record of the turns topic says that it is, and of which turn."""
-    is_avro = (value or b"").startswith(_SINGLE_OBJECT)
+    is_avro = formats.is_avro(value or b"")
     fields = _TURN.avro(value) if is_avro else json_object(value)
     kind = "turn" if fields.get("kind") is None else str(fields["kind"]).strip().lower()
     return {"kind": kind} | {name: fields.get(name) for name in ("turn_id", "name", "wait_id")}

@@ -1,17 +1,12 @@
-"""Avro single-object encoding, between the schemas in schemas/ and the protocol's dataclasses."""
+"""Avro, between the schemas in schemas/ and the protocol's dataclasses."""
 
-import io
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import fastavro
-from fastavro.schema import fingerprint, to_parsing_canonical_form
-
-from drainline.errors import InvalidInput
 from drainline.wire.definitions import folder
+from drainline.wire.formats import Format, body
 
-MAGIC = b"\xc3\x01"
 _PREFIX = "drainline."
 
 _Convert = Callable[[Any], Any]
@@ -29,44 +24,23 @@ def part(schema: Any, name: str) -> Any:
     return {"namespace": schema["namespace"], **_records(schema)[name]}
 
 
-class Codec:
+class Codec(Format):
     """Records whose name is that of one of `classes` become instances; others stay dicts."""
 
     def __init__(self, schema: Any, classes: Iterable[type] = ()) -> None:
-        self.name: str = schema["name"]
+        super().__init__(schema)
+        schema = body(schema)
         self.fields: list[str] = [field["name"] for field in schema["fields"]]
-        self._schema = fastavro.parse_schema(schema)
-        digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
-        self.header = MAGIC + bytes.fromhex(digest)
         self._classes = {cls.__name__: cls for cls in classes}
         self._records = _records(schema)
         self._lower = self._converter(schema, up=False) or _same
         self._lift = self._converter(schema, up=True) or _same
 
-    def encode(self, value: Any) -> bytes:
-        buffer = io.BytesIO()
-        buffer.write(self.header)
-        fastavro.schemaless_writer(buffer, self._schema, self._lower(value))
-        return buffer.getvalue()
+    def encode(self, value: Any, schema_id: int | None = None) -> bytes:
+        return self.write(self._lower(value), schema_id)
 
     def decode(self, data: bytes) -> Any:
-        if not data.startswith(self.header):
-            raise InvalidInput(
-                f"The value is not a {self.name} in Avro single-object encoding: it starts with "
-                f"{data[:10].hex() or 'nothing'}, not {self.header.hex()}. Encode it with this "
-                "version's schema."
-            )
-        buffer = io.BytesIO(data)
-        buffer.seek(len(self.header))
-        try:
-            plain = fastavro.schemaless_reader(buffer, self._schema, None, return_record_name=True)
-        except Exception as error:  # fastavro raises whatever the damaged bytes lead to.
-            raise InvalidInput(
-                f"The value is a damaged Avro {self.name} ({error!r:.80})."
-            ) from None
-        if buffer.tell() != len(data):
-            raise InvalidInput(f"The value is a damaged Avro {self.name}: bytes follow its end.")
-        return self._lift(plain)
+        return self._lift(self.read(data))
 
     def to_plain(self, value: Any) -> Any:
         return self._lower(value)

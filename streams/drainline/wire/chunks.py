@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from drainline.errors import UnreadableLog
 from drainline.protocol import jsonvalue
 from drainline.wire import avro
+from drainline.wire.formats import is_avro
 from drainline.wire.turns import to_json
 
 
@@ -30,19 +31,19 @@ class Chunks:
 _CHUNKS = avro.Codec(avro.load("chunks"), (Chunks, Item))
 
 
-def encode(chunks: Chunks, format: str) -> bytes:
+def encode(chunks: Chunks, format: str, schema_id: int | None = None) -> bytes:
     if format == "avro":
-        return _CHUNKS.encode(chunks)
+        return _CHUNKS.encode(chunks, schema_id)
     items = b",".join(to_json(vars(item), ("data",)) for item in chunks.items).decode()
-    return to_json({**vars(chunks), "items": f"[{items}]"}, ("items",))
+    return to_json(_CHUNKS.stamped({**vars(chunks), "items": f"[{items}]"}), ("items",))
 
 
 def decode(data: bytes | None) -> Chunks:
     try:
-        if data and data.startswith(avro.MAGIC):
+        if data and is_avro(data):
             chunks: Chunks = _CHUNKS.decode(data)
         else:
-            chunks = _CHUNKS.from_plain(json.loads(data or b""))
+            chunks = _CHUNKS.from_plain(_CHUNKS.unstamped(json.loads(data or b"")))
             for item in chunks.items:
                 item.data = jsonvalue.dumps(item.data)
     except (KeyError, TypeError, ValueError, RecursionError) as error:

@@ -6,10 +6,13 @@ from drainline.errors import InvalidInput
 from drainline.protocol import jsonvalue, limits
 from drainline.protocol.control.commands import Command
 from drainline.wire import avro
+from drainline.wire.formats import Format
 
 MAX_COMMAND = 32 << 10
 
-_TYPES = {field["name"]: field["type"] for field in avro.load("control")["fields"]}
+_SCHEMA = avro.load("control")
+_FORMAT = Format(_SCHEMA)
+_TYPES = {field["name"]: field["type"] for field in _SCHEMA["fields"]}
 _WORDS = {
     "string": "text",
     "int": "a whole number",
@@ -20,11 +23,14 @@ _WORDS = {
 
 
 def encode(command: Command) -> bytes:
-    return jsonvalue.dumps(command.given()).encode()
+    return jsonvalue.dumps(_FORMAT.stamped(command.given())).encode()
 
 
 def decode(value: bytes | None) -> Command | InvalidInput:
-    """The command, or the reason that it is unreadable: the control fold records either."""
+    """The command, or the reason that it is unreadable: the control fold records either.
+
+    Raises `NewerFormat`: to refuse what newer readers apply would split the policy in two.
+    """
     try:
         return _decode(value or b"")
     except InvalidInput as error:
@@ -35,7 +41,8 @@ def _decode(value: bytes) -> Command:
     if len(value) > MAX_COMMAND:
         raise InvalidInput(f"The command has {len(value):,} bytes. The limit is {MAX_COMMAND:,}.")
     fields = jsonvalue.loads(value, "The command")
-    if not isinstance(fields, dict) or "action" not in fields:
+    fields = _FORMAT.unstamped(fields) if isinstance(fields, dict) else {}
+    if "action" not in fields:
         raise InvalidInput('The command has no action. Send it as {"action": "drain", ...}.')
     for name, item in fields.items():
         if name not in _TYPES:

@@ -8,6 +8,7 @@ from drainline.protocol.events import Completion
 from drainline.protocol.frontier import Frontier, Holder, TurnSummary
 from drainline.protocol.state import Tally
 from drainline.wire import avro
+from drainline.wire.formats import is_avro
 from drainline.wire.turns import to_json
 
 _COMPLETION = avro.Codec(avro.load("completion"))
@@ -15,17 +16,19 @@ _FRONTIER = avro.Codec(avro.load("frontier"), (Frontier, Holder, Tally, TurnSumm
 _JSON_TEXT = ("output", "metadata", "annotations", "request")
 
 
-def encode_completion(completion: Completion, format: str) -> bytes:
+def encode_completion(completion: Completion, format: str, schema_id: int | None = None) -> bytes:
     fields = dict(vars(completion))
     for name in _JSON_TEXT:
         fields[name] = jsonvalue.dumps(fields[name])
-    return _COMPLETION.encode(fields) if format == "avro" else to_json(fields, _JSON_TEXT)
+    if format == "avro":
+        return _COMPLETION.encode(fields, schema_id)
+    return to_json(_COMPLETION.stamped(fields), _JSON_TEXT)
 
 
 def decode_completion(data: bytes | None) -> Completion:
     try:
-        if not data or not data.startswith(avro.MAGIC):
-            return Completion(**json.loads(data or b""))
+        if not data or not is_avro(data):
+            return Completion(**_COMPLETION.unstamped(json.loads(data or b"")))
         fields = _COMPLETION.decode(data)
         for name in _JSON_TEXT:
             fields[name] = jsonvalue.read(fields[name])
@@ -34,18 +37,18 @@ def decode_completion(data: bytes | None) -> Completion:
         raise _foreign("completions", error) from None
 
 
-def encode_frontier(frontier: Frontier, format: str) -> bytes:
+def encode_frontier(frontier: Frontier, format: str, schema_id: int | None = None) -> bytes:
     if format == "avro":
-        return _FRONTIER.encode(frontier)
-    return jsonvalue.dumps(_FRONTIER.to_plain(frontier)).encode()
+        return _FRONTIER.encode(frontier, schema_id)
+    return jsonvalue.dumps(_FRONTIER.stamped(_FRONTIER.to_plain(frontier))).encode()
 
 
 def decode_frontier(data: bytes | None) -> Frontier:
     try:
-        if data and data.startswith(avro.MAGIC):
+        if data and is_avro(data):
             frontier: Frontier = _FRONTIER.decode(data)
         else:
-            frontier = _FRONTIER.from_plain(json.loads(data or b""))
+            frontier = _FRONTIER.from_plain(_FRONTIER.unstamped(json.loads(data or b"")))
     except (InvalidInput, KeyError, TypeError, ValueError, RecursionError) as error:
         raise _foreign("frontiers", error) from None
     return frontier
@@ -53,6 +56,6 @@ def decode_frontier(data: bytes | None) -> Frontier:
 
 def _foreign(topic: str, error: Exception) -> UnreadableLog:
     return UnreadableLog(
-        f"The {topic} topic holds a record that this version does not write ({error!s:.200}). "
-        "If a newer Drainline wrote it, upgrade."
+        f"The {topic} topic holds a record that Drainline did not write ({error!s:.200}). "
+        "Take the right to write that topic from every other producer."
     )

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import fastavro
 
-from drainline.errors import InvalidInput, UnreadableLog
+from drainline.errors import InvalidInput, NewerFormat, UnreadableLog
 from drainline.ports import Record
 from drainline.protocol.entries import Admit, Batch, Change, Entry, Finish, Inherit, Release
 from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Scope
@@ -15,13 +15,13 @@ from drainline.wire import avro
 _POLICY = (Policy, Cordon, Scope, AcceptedLoss)
 _JOURNAL = avro.load("journal")
 _BATCH = avro.Codec(_JOURNAL, (Batch, Change, *get_args(Entry), *_POLICY))
-_HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][:2]})
+_HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][1:3]})
 _PARTITION = avro.load("partition")
 _SNAPSHOT = avro.Codec(_PARTITION, (Snapshot, PartitionState, Party, Tally, OpenTurn, *_POLICY))
 _TURN = avro.Codec(avro.part(_PARTITION, "OpenTurn"), (OpenTurn,))
 
-STORE_FORMAT = _SNAPSHOT.header.hex()[4:]
-"""Changes whenever the stored form of the fold does."""
+STORE_FORMAT = f"{_SNAPSHOT.version}-{_SNAPSHOT.header.hex()[4:20]}"
+"""Names local copies of the fold, so that each format keeps its own."""
 
 
 def encode_batch(batch: Batch) -> bytes:
@@ -31,11 +31,13 @@ def encode_batch(batch: Batch) -> bytes:
 def decode_batch(partition: int, record: Record) -> Batch:
     try:
         batch: Batch = _BATCH.decode(record.value or b"")
-    except InvalidInput:
+    except (InvalidInput, NewerFormat) as error:
+        which = f"The record at offset {record.offset} of journal partition {partition}"
+        if isinstance(error, NewerFormat):
+            raise error.of(which) from None
         raise UnreadableLog(
-            f"The record at offset {record.offset} of journal partition {partition} is not one "
-            "that this version writes. If a newer Drainline wrote it, upgrade. Only workers may "
-            "have the right to write the journal."
+            f"{which} is not one that any release of Drainline writes. Only workers may have the "
+            "right to write the journal."
         ) from None
     return batch
 

@@ -17,7 +17,7 @@ from drainline.protocol.events import (
     Request,
     Submission,
 )
-from drainline.wire import avro
+from drainline.wire import avro, formats
 
 ORIGIN_HEADER = "drainline-origin"
 
@@ -158,7 +158,7 @@ def _check_names(kind: str, fields: Mapping[str, Any]) -> None:
 def _open(value: bytes | None) -> Mapping[str, Any]:
     if not value or value.isspace():
         raise InvalidInput('The record is empty. Send JSON such as {"input": ...}, or Avro.')
-    if not value.startswith(avro.MAGIC):
+    if not formats.is_avro(value):
         fields = jsonvalue.loads(value, "The record")
         if not isinstance(fields, dict):
             raise InvalidInput('The record is not a JSON object. Send it as {"input": ...}.')
