@@ -124,16 +124,13 @@ async def test_a_newer_format_ends_the_ledger(rig, topic):
     name, value = getattr(rig.names, topic), newer.COMMAND if topic == "control" else newer.AVRO
     async with open_control(rig.log, rig.names) as control:
         key = f"{control.state.settings.pool_id}/0".encode()
-    stop = asyncio.Event()
-    running = asyncio.create_task(rig.run(stop=stop))
-    if topic == "changelog":
-        stop.set()  # A ledger reads it only when it takes a partition over.
-        await running
-    else:
+    running = None
+    if topic != "changelog":  # That one is read only when a partition is taken over.
+        running = asyncio.create_task(rig.run())
         await rig.frontier(0)
     await rig.log.append(Outgoing(name, 0, key, value))
     with pytest.raises(NewerFormat, match=f"{topic}.* {newer.MESSAGE}"):
-        await (rig.run() if running.done() else running)
+        await (running or rig.run())
 
 
 async def test_half_a_record_is_never_published(rig):
