@@ -15,7 +15,7 @@ help:
 	@echo "make simulate run the deterministic simulator; ARGS='--seeds 5000 --start 1000'"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
-	@echo "make servers  only fetch PostgreSQL and Redis for the tests, if they are missing"
+	@echo "make servers  only fetch the tests' PostgreSQL, Redis and Schema Registry, if missing"
 	@echo "make samples  rewrite the samples of unreleased formats; ARGS=--release freezes them"
 	@echo "make lock     update requirements.lock from pyproject.toml; ARGS=--upgrade for the newest"
 

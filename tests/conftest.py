@@ -5,6 +5,9 @@ import uuid
 
 import pytest
 
+# The tests' pools must never be registered in a developer's own registry.
+os.environ.pop("DRAINLINE_SCHEMA_REGISTRY", None)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

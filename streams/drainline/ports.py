@@ -131,8 +131,20 @@ class Membership(Protocol):
         """Revoke every partition through the listener, then leave the group."""
 
 
+class Registry(Protocol):
+    """A Schema Registry. Calls raise `Unavailable` in an outage, or `ClusterError` if refused."""
+
+    async def register(self, subject: str, schema: str) -> int:
+        """The schema's id. It is added to the subject if it is not there."""
+
+    async def schema(self, number: int) -> str | None:
+        """None if the registry says that there is no such id."""
+
+
 class Log(Protocol):
     """A Kafka cluster. Calls raise `Unavailable` after about ten seconds without an answer."""
+
+    registry: Registry | None
 
     async def topic(self, name: str) -> TopicInfo | None:
         """None if there is no such topic. Never creates it."""

@@ -1,6 +1,7 @@
 """Each kind of record: the product's codec for it, and examples that cover its schema."""
 
 import dataclasses
+import json
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +11,12 @@ from drainline.protocol.control import commands
 from drainline.protocol.events import Request, Submission
 from drainline.wire import avro, chunks, control, events, formats, journal, turns
 
-SCHEMA_ID = 7
+# As a registry would hold them, each under its version as the id.
+_TURN_SCHEMAS = {
+    schema["version"]: json.dumps(schema)
+    for schema in (*formats.released(), avro.load("turn"))
+    if schema["name"] == "Turn"
+}
 
 
 class Kind(NamedTuple):
@@ -20,11 +26,11 @@ class Kind(NamedTuple):
     """By default they are made from the schema."""
 
 
-def _public(encode):
+def _public(encode, schema_id=7):
     return {
         "avro": lambda value: encode(value, "avro"),
         "json": lambda value: encode(value, "json"),
-        "registry": lambda value: encode(value, "avro", SCHEMA_ID),
+        "registry": lambda value: encode(value, "avro", schema_id),
     }
 
 
@@ -55,8 +61,8 @@ KINDS = {
     "chunks": Kind(chunks.decode, _public(chunks.encode)),
     "control": Kind(control.decode, {"json": control.encode}, _commands),
     "turn": Kind(
-        turns.decode,
-        {name: _public(turns.encode)[name] for name in ("avro", "json")},
+        lambda data: turns.decode(data, schemas=_TURN_SCHEMAS),
+        _public(turns.encode, max(_TURN_SCHEMAS)),
         _turns,
     ),
 }

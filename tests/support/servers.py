@@ -1,9 +1,10 @@
-"""Throwaway PostgreSQL and Redis servers on loopback.
+"""Throwaway PostgreSQL, Redis and Schema Registry servers on loopback.
 
 `python -m tests.support.servers` fetches whichever is missing into a cache directory. That needs
 no privileges, installs nothing on the system and starts no service.
 """
 
+import hashlib
 import os
 import pwd
 import shutil
@@ -11,17 +12,26 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
+from drainline.broker.cache import quiet
+from drainline.broker.jars import MIRROR_VARIABLE, without_passwords
+from drainline.broker.java import find_java
+
 ROOT = os.geteuid() == 0
 # PostgreSQL refuses to run as root, and the account that it gets cannot enter root's home.
 CACHE = Path("/var/cache" if ROOT else platformdirs.user_cache_dir()) / "drainline-test-servers"
 PACKAGES = {"initdb": "postgresql", "redis-server": "redis-server"}
+APICURIO = "2.3.1.Final"
+APICURIO_SHA256 = "be3a1b4358cf0e4a1b11a8a4dca04ea9c25f575fb70a9fc93d3f2df0f8fbbfd8"
+REGISTRY = CACHE / f"apicurio-{APICURIO}" / f"apicurio-registry-app-{APICURIO}-runner.jar"
 
 
 @contextmanager
@@ -80,6 +90,28 @@ def redis_server():
 
 
 @contextmanager
+def registry_server():
+    """Yield the URL of Confluent's API on an empty Apicurio Registry."""
+    if not REGISTRY.exists():
+        raise RuntimeError("The tests need a Schema Registry. `make servers` gets it from Maven.")
+    port = _free_port()
+    url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
+    options = ["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+    options += ["-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with (
+        tempfile.TemporaryDirectory(prefix="drainline-registry-") as folder,
+        _serving(
+            [find_java(quiet), *options, f"-Djava.io.tmpdir={folder}", "-jar", REGISTRY],
+            folder,
+            probe=lambda: direct.open(f"{url}/subjects", timeout=30).close(),
+            not_yet=OSError,
+        ),
+    ):
+        yield url
+
+
+@contextmanager
 def _serving(command, folder, *, probe, not_yet, **account):
     log = Path(folder, "log")
     with log.open("wb") as output:
@@ -93,7 +125,7 @@ def _serving(command, folder, *, probe, not_yet, **account):
             **account,
         )
     try:
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 120
         while True:
             try:
                 probe()
@@ -186,7 +218,6 @@ def _fetch():
     if not _missing():
         return
     print(f"Fetching {' and '.join(_missing())} into {CACHE}", flush=True)
-    os.umask(0o022)
     CACHE.mkdir(parents=True, exist_ok=True)
     conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
     if shutil.which("apt-get") and shutil.which("dpkg-deb"):
@@ -197,10 +228,35 @@ def _fetch():
         subprocess.run([*create, "-c", "conda-forge", *PACKAGES.values()], check=True)
 
 
+def _fetch_registry():
+    if REGISTRY.exists():
+        return
+    from jgo.maven import MavenContext
+
+    print(f"Fetching Apicurio Registry into {CACHE}", flush=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    mirror = os.environ.get(MIRROR_VARIABLE, "").strip().rstrip("/")
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        work, remote = Path(folder), {"mirror": mirror} if mirror else None
+        maven = MavenContext(repo_cache=work, local_repos=[], remote_repos=remote, timeout=60)
+        project = maven.project("io.apicurio", "apicurio-registry-app").at_version(APICURIO)
+        archive = project.artifact("all", "tar.gz").resolve()
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != APICURIO_SHA256:
+            raise OSError(f"{archive.name} arrived damaged.")
+        with tarfile.open(archive) as files:
+            files.extraction_filter = getattr(tarfile, "data_filter", None)  # Since 3.11.4.
+            files.extractall(work / "files")
+        (work / "files").rename(REGISTRY.parent)
+
+
 if __name__ == "__main__":
-    try:
-        _fetch()
-    except (OSError, subprocess.CalledProcessError) as error:
-        print(error, file=sys.stderr)
+    os.umask(0o022)
+    for fetch in (_fetch, _fetch_registry):
+        try:
+            fetch()
+        except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+            print(without_passwords(error), file=sys.stderr)
+    if not REGISTRY.exists():
+        sys.exit(f"The tests need Apicurio Registry. Check the network, or set {MIRROR_VARIABLE}.")
     if _missing():
         sys.exit(_advice(_missing()))

@@ -54,7 +54,7 @@ def _fill(entry: Path, coordinate: str) -> None:
             jars = _download([coordinate, _LOGGER], repository)
         except Exception as error:  # jgo has no exception type of its own.
             raise DrainlineError(
-                f"Could not download {coordinate}: {_without_passwords(error)}. Check the version "
+                f"Could not download {coordinate}: {without_passwords(error)}. Check the version "
                 f"and the network, or set {MIRROR_VARIABLE} to a Maven repository that you can "
                 "reach."
             ) from None
@@ -98,5 +98,5 @@ def _checked(jar: Path) -> Path:
     raise ValueError(f"{jar.name} arrived damaged")
 
 
-def _without_passwords(error: Exception) -> str:
+def without_passwords(error: Exception) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", " ".join(str(error).split())).rstrip(".")

@@ -22,6 +22,7 @@ from drainline.cli import (
     tail,
     verify,
 )
+from drainline.cli.registry import with_registry
 from drainline.errors import DrainlineError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
@@ -59,7 +60,7 @@ app = typer.Typer(
 )
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel)(with_registry(_command))
 
 
 def _show_version(asked: bool) -> None:

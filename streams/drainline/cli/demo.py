@@ -8,6 +8,7 @@ from pathlib import Path
 
 from drainline.cli import output
 from drainline.cli.options import Bootstrap, KafkaConfig
+from drainline.cli.registry import VARIABLE, SchemaRegistry
 
 
 class _Terminal:
@@ -26,7 +27,11 @@ class _Terminal:
         output.print_table(headings, rows)
 
 
-def demo(bootstrap: Bootstrap = None, kafka_config: KafkaConfig = None) -> None:
+def demo(
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+    schema_registry: SchemaRegistry = None,
+) -> None:
     """Watch a takeover, a refused zombie and a verified drain, on real Kafka.
 
     It starts a broker of its own, unless `--bootstrap` or `DRAINLINE_BOOTSTRAP` names one.
@@ -53,6 +58,7 @@ def demo(bootstrap: Bootstrap = None, kafka_config: KafkaConfig = None) -> None:
         if bootstrap is None and not os.environ.get("DRAINLINE_BOOTSTRAP", "").strip():
             broker = stack.enter_context(LocalBroker(on_progress=output.note))
             os.environ.pop("DRAINLINE_KAFKA_CONFIG", None)  # Those are another cluster's.
+            os.environ[VARIABLE] = schema_registry or ""
             pool, connection = "demo", Connection.resolve(broker.bootstrap, kafka_config)
             output.say(f"Apache Kafka {KAFKA_VERSION}: pid {broker.pid}, on {broker.bootstrap}")
         else:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -55,7 +56,7 @@ def dev(
         if own_broker:
             port = DEFAULT_PORT if port is None else port
             broker = stack.enter_context(LocalBroker(port, data, on_progress=output.note))
-            connection = Connection(broker.bootstrap, connection.properties)
+            connection = replace(connection, bootstrap=broker.bootstrap)
         flags = ["--bootstrap", connection.bootstrap]
         flags += [] if kafka_config is None else ["--kafka-config", str(kafka_config)]
 
@@ -65,6 +66,8 @@ def dev(
             output.say(f"Pool {pool.name} is ready on {connection.bootstrap}. In another terminal:")
             output.say(f"""  drainline send {pool.name} s1 '{{"text": "hello"}}' --wait{where}""")
             output.say(f"  drainline status {pool.name}{where}")
+            if connection.registry:
+                output.say("Give them the Schema Registry too.")
             output.say("Ctrl-C stops everything.")
 
         async def serve(stop: asyncio.Event) -> None:

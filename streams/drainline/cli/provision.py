@@ -94,6 +94,8 @@ def _print_report(report: "InitReport") -> None:
         f"Pool {report.pool} has {output.count(settings.partitions, 'partition')}, format "
         f"{settings.format}, min-workers {settings.min_workers}, replication {report.replication}."
     )
+    if settings.schema_registry:
+        output.say("Its workers, ledgers and clients need the Schema Registry.")
 
 
 def _print_plan(plan: "Plan") -> None:

@@ -27,7 +27,7 @@ from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader
 from drainline.reading.sessions import SessionView, read_session
 from drainline.reading.turns import TurnFilters, TurnRow, find_turns
-from drainline.wire import turns
+from drainline.wire import registry, turns
 
 T = TypeVar("T")
 
@@ -38,8 +38,8 @@ class Client(Connected[Link]):
         async with Client("support") as client:
             done = await client.ask("s1", {"text": "hi"})
 
-    `bootstrap` and `kafka_config` (librdkafka properties, or a file of them) fall back to
-    DRAINLINE_BOOTSTRAP and DRAINLINE_KAFKA_CONFIG.
+    `bootstrap`, `kafka_config` (librdkafka properties, or a file of them) and `schema_registry` (a
+    URL) fall back to DRAINLINE_BOOTSTRAP, DRAINLINE_KAFKA_CONFIG and DRAINLINE_SCHEMA_REGISTRY.
     """
 
     async def submit(
@@ -65,7 +65,7 @@ class Client(Connected[Link]):
         turn_id = uuid.uuid4().hex if turn_id is None else turn_id
         options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
         sent = turns.check({"input": input, "if_busy": if_busy, **options})
-        value = turns.encode(sent, link.settings.format)
+        value = turns.encode(sent, link.settings.format, link.schema_id)
         record = Outgoing(self._names.turns, partition, session.encode(), value)
         since, position = int(time.time() * 1000), link.chunks.passed(partition)
         # Nothing may suspend before the append, or concurrent submits could change places.
@@ -125,6 +125,7 @@ class Client(Connected[Link]):
         topic = self._names.completions
         async with open_control(log, self._names) as control:
             settings = control.state.settings
+        ids = await registry.register(log.registry, self._names, settings, self._names.turns)
         partitions = range(settings.partitions)
         extents = await log.extents(topic, partitions)
         reader = await cleanup.enter_async_context(open_reader(log))
@@ -137,7 +138,8 @@ class Client(Connected[Link]):
             tasks.spawn(inbox.follow(reader, partition, extents[partition].stable))
         requests = Requests(log, self._names.journal, reader, tasks)
         chunks = ChunkFeeds(log, self._names.chunks, reader, lookups.reader, tasks)
-        return Link(log, self._names, settings, inbox, lookups, requests, chunks, tasks)
+        schema_id = ids.get(self._names.turns)
+        return Link(log, self._names, settings, inbox, lookups, requests, chunks, tasks, schema_id)
 
     def _linked(self) -> Link:
         if self._link is None and self._closed:

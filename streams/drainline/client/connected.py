@@ -28,9 +28,10 @@ class Connected(ABC, Generic[Link]):
         *,
         bootstrap: str | None = None,
         kafka_config: KafkaConfig | None = None,
+        schema_registry: str | None = None,
     ) -> None:
         self._names = Names(getattr(pool, "name", pool))  # type: ignore[arg-type]
-        self._bootstrap, self._kafka_config = bootstrap, kafka_config
+        self._where = bootstrap, kafka_config, schema_registry
         self._borrowed: Log | None = None
         self._link: Link | None = None
         self._cleanup: AsyncExitStack | None = None
@@ -88,6 +89,6 @@ class Connected(ABC, Generic[Link]):
     def _connect(self, cleanup: AsyncExitStack) -> Log:
         from drainline.kafka import Connection, KafkaLog
 
-        log = KafkaLog(Connection.resolve(self._bootstrap, self._kafka_config), self._names)
+        log = KafkaLog(Connection.resolve(*self._where), self._names)
         cleanup.push_async_callback(log.close)
         return log

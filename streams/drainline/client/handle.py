@@ -136,7 +136,7 @@ class TurnHandle:
     async def _request(self, timeout: Duration | None, **fields: Any) -> Delivery:
         link, seconds = self._link, _seconds(timeout)
         request = turns.check_request({"turn_id": self.id, **fields})
-        value = turns.encode(request, link.settings.format)
+        value = turns.encode(request, link.settings.format, link.schema_id)
         record = Outgoing(link.names.turns, self._partition, self.session.encode(), value)
         return await link.requests.send(record, seconds)
 

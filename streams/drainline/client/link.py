@@ -22,3 +22,5 @@ class Link:
     requests: Requests
     chunks: ChunkFeeds
     tasks: Tasks
+    schema_id: int | None
+    """With which turns are framed, if there is a registry."""

@@ -16,7 +16,7 @@ from drainline.protocol.entries import Entry
 from drainline.protocol.events import RETRY, TURN, Completion, Request
 from drainline.reading.scan import scan
 from drainline.reading.sessions import fold_journal
-from drainline.wire import turns
+from drainline.wire import registry, turns
 from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
 
@@ -141,8 +141,9 @@ class Lookups:
         async for records in self._read(topic, partition, start, extent.stable):
             for record in records:
                 if record.key in sessions:
+                    schemas = await registry.schemas_of(self._log.registry, [record])
                     with suppress(InvalidInput):
-                        sent = turns.decode(record.value)
+                        sent = turns.decode(record.value, schemas=schemas)
                         kind = sent.kind if isinstance(sent, Request) else TURN
                         if (turn := (sessions[record.key], sent.turn_id)) in found:
                             found[turn].append((record.offset, kind))

@@ -137,8 +137,11 @@ class SyncClient:
         *,
         bootstrap: str | None = None,
         kafka_config: KafkaConfig | None = None,
+        schema_registry: str | None = None,
     ) -> None:
-        client = Client(pool, bootstrap=bootstrap, kafka_config=kafka_config)
+        client = Client(
+            pool, bootstrap=bootstrap, kafka_config=kafka_config, schema_registry=schema_registry
+        )
         self.pool = client.pool
         self._portal = _Portal(client)
         # Every send is acknowledged before it returns, so an exiting process has nothing to flush.

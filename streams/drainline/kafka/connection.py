@@ -11,6 +11,7 @@ from typing import Any, Self
 from confluent_kafka import KafkaException, Producer
 
 from drainline.errors import InvalidInput
+from drainline.kafka.registry import RegistryAddress
 from drainline.kafka.settings import RESERVED
 
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
@@ -25,17 +26,20 @@ class Connection:
     bootstrap: str
     properties: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Without the bootstrap address. They may hold secrets."""
+    registry: RegistryAddress | None = None
 
     @classmethod
     def resolve(
         cls,
         bootstrap: str | None = None,
         kafka_config: Mapping[str, Any] | str | Path | None = None,
+        schema_registry: str | None = None,
     ) -> Self:
         """Check the arguments, and fill in what is missing from the environment.
 
         The address is the first of `bootstrap`, DRAINLINE_BOOTSTRAP, the configuration's
-        `bootstrap.servers` and 127.0.0.1:9092. Nothing is contacted.
+        `bootstrap.servers` and 127.0.0.1:9092. An empty `schema_registry` means none, whatever
+        DRAINLINE_SCHEMA_REGISTRY says. Nothing is contacted.
         """
         if kafka_config is None or kafka_config == "":
             kafka_config = os.environ.get("DRAINLINE_KAFKA_CONFIG", "").strip() or {}
@@ -53,7 +57,10 @@ class Connection:
                 "The bootstrap address must be text, such as 'host:9092,host2:9092'."
             )
         chosen = next((text for text in choices if text and text.strip()), DEFAULT_BOOTSTRAP)
-        return cls(_addresses(chosen), properties)
+        if schema_registry is None:
+            schema_registry = os.environ.get("DRAINLINE_SCHEMA_REGISTRY", "").strip()
+        registry = None if schema_registry == "" else RegistryAddress.parse(schema_registry)
+        return cls(_addresses(chosen), properties, registry)
 
 
 def _addresses(text: str) -> str:

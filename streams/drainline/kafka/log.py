@@ -10,6 +10,7 @@ from drainline.kafka.appender import Appender
 from drainline.kafka.connection import Connection
 from drainline.kafka.membership import KafkaMembership
 from drainline.kafka.reader import KafkaReader
+from drainline.kafka.registry import HttpRegistry
 from drainline.kafka.threads import ClientThread, closed
 from drainline.kafka.writer import Fencer, KafkaWriter
 from drainline.ports import (
@@ -19,6 +20,7 @@ from drainline.ports import (
     Outgoing,
     Reader,
     Record,
+    Registry,
     TopicInfo,
     Unavailable,
     Writer,
@@ -41,6 +43,8 @@ class KafkaLog:
 
     def __init__(self, connection: Connection, names: Names) -> None:
         self._connection, self._names = connection, names
+        address = connection.registry
+        self.registry: Registry | None = HttpRegistry(address) if address else None
         self._admin: Admin | None = None
         self._appender: Appender | None = None
         self._threads: set[ClientThread] = set()

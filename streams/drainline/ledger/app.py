@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,8 +72,10 @@ class Ledger:
         bootstrap: str,
         credentials: Credentials | None,
         directory: Path,
+        schema_ids: Mapping[str, int],
     ) -> None:
         self._names, self._settings = names, settings
+        self._schema_id = schema_ids.get(names.frontiers)
         self._folds: dict[int, _Fold] = {}
         self._error: BaseException | None = None
         self._frontier_cadence, self._table_cadence = Cadence(0.05, longest=2.0), Cadence(0.5)
@@ -193,7 +195,7 @@ class Ledger:
                 await driver.write_table(self._table, partition, key, value)
 
         def frontier() -> bytes:
-            return encode_frontier(summarise(state, now()), self._settings.format)
+            return encode_frontier(summarise(state, now()), self._settings.format, self._schema_id)
 
         outlets = [
             Outlet(self._frontier_cadence, frontier, publish),

@@ -17,6 +17,7 @@ from drainline.ledger.security import credentials
 from drainline.ops.pacer import pace
 from drainline.ports import Log, OutOfRange
 from drainline.reading.control import open_control
+from drainline.wire import registry
 from drainline.wire.names import Names
 
 logger = logging.getLogger("drainline.ledger")
@@ -49,10 +50,11 @@ async def _serve(
     async with KafkaLog(connection, names) as log, open_control(log, names) as control:
         settings = control.state.settings
         await _check_topics(log, names)
+        ids = await registry.register(log.registry, names, settings, names.frontiers)
         with claim_directory(data, settings.pool_id) as directory:
 
             def build() -> Ledger:
-                return Ledger(names, settings, connection.bootstrap, login, directory)
+                return Ledger(names, settings, connection.bootstrap, login, directory, ids)
 
             await _race(_supervise(log, build, ready), pace(log, names, control, now))
 

@@ -14,6 +14,7 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import ControlState, Settings
 from drainline.reading.control import open_control
 from drainline.wire import control as codec
+from drainline.wire import registry
 from drainline.wire.names import Names
 from drainline.wire.topics import ROLES, specs
 
@@ -122,7 +123,13 @@ async def init_pool(
         async with open_control(log, names, initialised=False) as control:
             if control.state.recorded is None:
                 count = _count(names, partitions, found)
-                await control.send(_command(count, format, min_workers))
+                command = _command(count, format, min_workers)
+                command.schema_registry = True if log.registry else None
+                # First, so that a pool is never tied to a registry that refuses it.
+                await _register(log, names, _check(command))
+                await control.send(command)
+            else:
+                await _register(log, names, control.state.settings)
             settings = control.state.settings
 
         topics = plan(pool, settings.partitions, replication).topics
@@ -142,6 +149,10 @@ async def init_pool(
     drift = [*unsafe, *_overruled(pool, settings, partitions, format, min_workers), *harmless]
     fewest = min(layout.replication for layout in layouts.values())
     return InitReport(pool, settings, fewest, created, drift, unsafe)
+
+
+async def _register(log: KafkaLog, names: Names, settings: Settings) -> None:
+    await registry.register(log.registry, names, settings, *registry.subjects(names))
 
 
 def _command(partitions: int | None, format: str | None, min_workers: int | None) -> Command:

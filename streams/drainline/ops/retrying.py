@@ -21,7 +21,7 @@ from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.reading.scan import open_reader
 from drainline.reading.turns import TurnRow, find_turns
-from drainline.wire import turns
+from drainline.wire import registry, turns
 
 PLANNED, SKIPPED, PENDING, ADMITTED = "planned", "skipped", "pending", "admitted"
 
@@ -98,6 +98,8 @@ def _plan(journal: Journal, rows: Sequence[TurnRow]) -> list[Rerun]:
 
 async def _request(desk: Desk, journal: Journal, reruns: Sequence[Rerun], dry_run: bool) -> None:
     log, topic, partition = desk.log, desk.names.turns, journal.state.partition
+    settings = desk.control.state.settings
+    ids = await registry.register(log.registry, desk.names, settings, *([] if dry_run else [topic]))
     unread = await _unread_requests(desk, journal, {rerun.session.encode() for rerun in reruns})
     for rerun in reruns:
         key = rerun.session.encode()
@@ -107,7 +109,7 @@ async def _request(desk: Desk, journal: Journal, reruns: Sequence[Rerun], dry_ru
         elif dry_run:
             continue
         else:
-            value = turns.encode(Request(RETRY, rerun.turn_id), desk.control.state.settings.format)
+            value = turns.encode(Request(RETRY, rerun.turn_id), settings.format, ids.get(topic))
             offset = await log.append(Outgoing(topic, partition, key, value))
         rerun.result, rerun.offset = PENDING, offset
 
@@ -119,8 +121,9 @@ async def _unread_requests(
     async with open_reader(log) as reader:
         async for record in records(log, reader, desk.names.turns, state.partition, state.position):
             if record.key is not None and record.key in keys:
+                schemas = await registry.schemas_of(log.registry, [record])
                 with suppress(InvalidInput):
-                    sent = turns.decode(record.value)
+                    sent = turns.decode(record.value, schemas=schemas)
                     if isinstance(sent, Request) and sent.kind == RETRY:
                         found[record.key, sent.turn_id] = record.offset
     return found

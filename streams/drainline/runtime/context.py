@@ -1,7 +1,7 @@
 """What every part of one worker process shares."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,8 @@ class Context:
     clock: Clock
     control: Control
     deps: Any
+    schema_ids: Mapping[str, int] = field(default_factory=dict)
+    """For each topic whose records are framed for a registry."""
     crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)
     """Fails when code outside the supervised tasks does. A bug must end the worker, not hide."""
     leaving: bool = False

@@ -1,8 +1,9 @@
 """The owner reads the turns topic and accounts for every offset."""
 
 import asyncio
+from collections.abc import Sequence
 
-from drainline.errors import InvalidInput
+from drainline.errors import ClusterError, InvalidInput
 from drainline.ports import Outgoing, OutOfRange, Reader, Record
 from drainline.protocol import limits
 from drainline.protocol.contents import Seen
@@ -25,8 +26,8 @@ from drainline.runtime import outcomes
 from drainline.runtime.context import Context
 from drainline.runtime.replica import Replica
 from drainline.runtime.scheduler import Scheduler
-from drainline.runtime.tasks import logger
-from drainline.wire import journal, turns
+from drainline.runtime.tasks import logger, persist
+from drainline.wire import journal, registry, turns
 
 _STRIDE = 128
 """Records between two looks at the free slots."""
@@ -62,11 +63,12 @@ class InputReader:
             while True:
                 fetch = await feed.next()
                 for start in range(0, len(fetch.records), _STRIDE):
+                    stride = fetch.records[start : start + _STRIDE]
+                    schemas = await self._schemas_of(stride)
                     await replica.committer.keep_up()
                     await self._scheduler.vacancy()
-                    stride = fetch.records[start : start + _STRIDE]
                     for record in stride:
-                        self._account_for(record)
+                        self._account_for(record, schemas)
                     last = start + _STRIDE >= len(fetch.records)
                     replica.write(
                         Intake(state.position, fetch.end if last else stride[-1].offset + 1)
@@ -77,13 +79,21 @@ class InputReader:
         finally:
             feed.close()
 
-    def _account_for(self, record: Record) -> None:
+    async def _schemas_of(self, records: Sequence[Record]) -> registry.Schemas:
+        """Wait even through a refusal: these turns are not at fault, and others are running."""
+        return await persist(
+            lambda: registry.schemas_of(self._context.log.registry, records),
+            f"read the input of partition {self._replica.partition}",
+            ClusterError,
+        )
+
+    def _account_for(self, record: Record, schemas: registry.Schemas) -> None:
         session, origin = "", turns.read_origin(record.headers)
         try:
             session = turns.read_session(record.key)
             if self._forwarded(record, session):
                 return
-            sent = turns.decode(record.value, self._limit)
+            sent = turns.decode(record.value, self._limit, schemas)
         except turns.UnreadableTurn as error:
             self._reject(record, session, error.turn_id, error.kind, str(error))
         except InvalidInput as error:

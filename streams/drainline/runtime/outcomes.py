@@ -196,5 +196,6 @@ def _event(
         is_final=not suffix,
         **details,
     )
-    event = encode_completion(completion, settings.format)
-    return Outgoing(context.names.completions, partition, session.encode() or None, event, now)
+    topic = context.names.completions
+    event = encode_completion(completion, settings.format, context.schema_ids.get(topic))
+    return Outgoing(topic, partition, session.encode() or None, event, now)

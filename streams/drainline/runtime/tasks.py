@@ -61,13 +61,15 @@ async def background() -> AsyncIterator[Spawn]:
         raise first from first.__cause__
 
 
-async def persist(action: Callable[[], Awaitable[T]], what: str) -> T:
+async def persist(
+    action: Callable[[], Awaitable[T]], what: str, outage: type[Exception] = Unavailable
+) -> T:
     """Repeat an action through an outage, saying so."""
     pause = 0.1
     while True:
         try:
             return await action()
-        except Unavailable as error:
+        except outage as error:
             logger.warning("Still trying to %s. %s", what, error)
         await asyncio.sleep(pause)
         pause = min(2 * pause, 2.0)

@@ -20,6 +20,7 @@ from drainline.runtime.fences import Fences
 from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.tasks import Pulse, background, describe_error, logger, persist
 from drainline.runtime.term import Term
+from drainline.wire import registry
 from drainline.wire.names import Names
 
 REFUSED = "The broker refused this worker."
@@ -43,10 +44,11 @@ async def serve(
 ) -> None:
     """Run turns until `stop` is set, then drain within the grace."""
     pool.require_handler()
+    names = Names(pool.name)
+    written = names.turns, names.completions, names.chunks
+    ids = await registry.register(log.registry, names, control.state.settings, *written)
     async with _lifespan(pool) as deps:
-        context = Context(
-            pool, identity, lease_ms, Names(pool.name), log, store, clock, control, deps
-        )
+        context = Context(pool, identity, lease_ms, names, log, store, clock, control, deps, ids)
         await Worker(context).run(stop, grace_ms / 1000, on_ready)
 
 

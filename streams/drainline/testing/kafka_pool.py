@@ -33,9 +33,10 @@ class KafkaPool(Harness):
             broker = ExitStack()
             cleanup.push_async_callback(asyncio.to_thread, broker.close)
             self.bootstrap = await asyncio.to_thread(broker.enter_context, kafka_cluster())
-        # A broker of its own takes no credentials, whatever the environment names.
+        # A broker of its own takes no credentials and no registry, whatever the environment names.
         config: dict[str, str] | None = {} if self._given is None else None
-        connection = Connection.resolve(self.bootstrap, config)
+        registry = "" if self._given is None else None
+        connection = Connection.resolve(self.bootstrap, config, registry)
         await init_pool(
             connection, self.pool.name, partitions=self._partitions, format=self._format
         )
@@ -43,4 +44,6 @@ class KafkaPool(Harness):
         async def run(stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
             await run_worker(self.pool, connection, grace=0, stop=stop, on_ready=on_ready)
 
-        return run, Client(self.pool, bootstrap=self.bootstrap, kafka_config=config)
+        return run, Client(
+            self.pool, bootstrap=self.bootstrap, kafka_config=config, schema_registry=registry
+        )

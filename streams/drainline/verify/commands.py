@@ -12,7 +12,7 @@ _ANY = "action by reason if_control_version"
 _SCOPE = "worker partition partitions session all"
 # What an action needs, and after the bar what else it may have.
 _FORMS = {
-    "init": "pool_id partition_count format | min_workers",
+    "init": "pool_id partition_count format | schema_registry min_workers",
     "config": "min_workers |",
     "hello": "worker process writer version |",
     "goodbye": "process writer |",

@@ -4,11 +4,12 @@ from collections import defaultdict
 from hashlib import sha256
 from typing import NamedTuple
 
-from drainline.ports import Record
+from drainline.ports import Record, Registry
 from drainline.verify.cursor import Cursor
 from drainline.verify.records import Plain, Unreadable, home_of, sent_in, session_of
 from drainline.verify.replay import Step
 from drainline.verify.report import ONE_OUTCOME, Place
+from drainline.wire.registry import Schemas, schemas_of
 
 
 class Forward(NamedTuple):
@@ -21,8 +22,11 @@ class Forward(NamedTuple):
 class Inputs:
     """Moves through one partition of the turns topic as the journal does."""
 
-    def __init__(self, turns: Cursor, partitions: int) -> None:
+    def __init__(self, turns: Cursor, partitions: int, registry: Registry | None) -> None:
         self.turns, self._partitions = turns, partitions
+        self._registry = registry
+        self.schemas: Schemas = None
+        """What it takes to read the record that was last named."""
         self._request: tuple[Place, Step] | None = None
         self.forwards: list[Forward] = []
         self.copies: dict[tuple[str, bytes], list[int]] = defaultdict(list)
@@ -35,6 +39,7 @@ class Inputs:
         if record is None and offset >= self.turns.start:
             found = f"It accounts for input {offset}, which is not a committed record."
             at.flag(ONE_OUTCOME, "phantom", found)
+        self.schemas = await schemas_of(self._registry, [record] if record else [])
         return record
 
     async def intake(self, at: Place, entry: Plain) -> None:
@@ -58,7 +63,7 @@ class Inputs:
     def check_admission(self, at: Place, entry: Plain, record: Record, unnamed: str) -> None:
         kind = "turn" if entry["retry_of"] is None else "retry"
         said = {"kind": kind, "session": entry["session"], "turn_id": entry["turn_id"]}
-        if flaw := _unlike(record, said, unnamed):
+        if flaw := _unlike(record, self.schemas, said, unnamed):
             at.flag(ONE_OUTCOME, "wrong-turn", f"Input {record.offset} is admitted, but {flaw}.")
 
     def requested(self, at: Place, step: Step) -> None:
@@ -80,7 +85,7 @@ class Inputs:
             }
             if turn is not None:
                 said.update(session=turn.session, turn_id=turn.turn_id)
-            flaw = _unlike(record, said)
+            flaw = _unlike(record, self.schemas, said)
         if flaw:
             at.flag(ONE_OUTCOME, "false-delivery", f"Input {offset} is delivered, but {flaw}.")
 
@@ -139,10 +144,12 @@ class Inputs:
         return record
 
 
-def _unlike(record: Record, said: Plain, unnamed: str | None = None) -> str | None:
+def _unlike(
+    record: Record, schemas: Schemas, said: Plain, unnamed: str | None = None
+) -> str | None:
     """How a record differs from what the journal says of it."""
     try:
-        sent = sent_in(record.value)
+        sent = sent_in(record.value, schemas)
     except Unreadable as error:
         return str(error)
     sent.update(session=session_of(record.key), turn_id=sent["turn_id"] or unnamed)

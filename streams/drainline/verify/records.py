@@ -7,7 +7,7 @@ from typing import Any
 import fastavro
 
 from drainline.errors import InvalidInput
-from drainline.wire import formats
+from drainline.wire import formats, registry
 from drainline.wire.avro import load
 
 Plain = dict[str, Any]
@@ -70,10 +70,17 @@ def fingerprint_of(data: bytes | None) -> str:
     return sha256(data or b"").hexdigest()[:24]
 
 
-def sent_in(value: bytes | None) -> Plain:
+def sent_in(value: bytes | None, schemas: registry.Schemas) -> Plain:
     """What a record of the turns topic says that it is, and of which turn."""
-    is_avro = formats.is_avro(value or b"")
-    fields = _TURN.avro(value) if is_avro else json_object(value)
+    data = value or b""
+    if schemas is None and formats.schema_id_of(data) is not None:
+        raise InvalidInput("The pool's turns need their Schema Registry. Give --schema-registry.")
+    try:
+        fields = registry.read_turn(data, schemas)
+    except InvalidInput as error:
+        raise Unreadable(f"its framed Avro is unreadable ({error})") from None
+    if fields is None:
+        fields = _TURN.avro(data) if formats.is_avro(data) else json_object(data)
     kind = "turn" if fields.get("kind") is None else str(fields["kind"]).strip().lower()
     return {"kind": kind} | {name: fields.get(name) for name in ("turn_id", "name", "wait_id")}
 

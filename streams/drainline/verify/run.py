@@ -72,7 +72,8 @@ class _Run:
         for partition in range(control.partitions):
             statements = await evidence.read_frontiers(self._cursor(names.frontiers, partition))
             statements += self._statements[partition]
-            inputs.append(Inputs(self._cursor(names.turns, partition), control.partitions))
+            turns = self._cursor(names.turns, partition)
+            inputs.append(Inputs(turns, control.partitions, self._log.registry))
             journal = self._cursor(names.journal, partition)
             completions = self._cursor(names.completions, partition)
             replay = Replay(partition, control, self._calls)

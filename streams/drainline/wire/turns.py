@@ -17,7 +17,7 @@ from drainline.protocol.events import (
     Request,
     Submission,
 )
-from drainline.wire import avro, formats
+from drainline.wire import avro, formats, registry
 
 ORIGIN_HEADER = "drainline-origin"
 
@@ -55,14 +55,16 @@ def read_origin(headers: Headers) -> str | None:
     return None
 
 
-def decode(value: bytes | None, limit: int = limits.MAX_RECORD) -> Submission | Request:
+def decode(
+    value: bytes | None, limit: int = limits.MAX_RECORD, schemas: registry.Schemas = None
+) -> Submission | Request:
     """Read and check a record's value, or raise `UnreadableTurn`."""
     fields: Mapping[str, Any] = {}
     try:
         # A record a little too large is still opened, so that the refusal can name its turn.
         if len(value or b"") > 8 * limits.MAX_RECORD:
             limits.check_size(len(value or b""), limit, "The record")
-        fields = _open(value)
+        fields = _open(value, schemas)
         limits.check_size(len(value or b""), limit, "The record")
         return check(fields) if _kind(fields) == TURN else check_request(fields)
     except InvalidInput as error:
@@ -114,7 +116,7 @@ def check(fields: Mapping[str, Any]) -> Submission:
     return sent
 
 
-def encode(sent: Submission | Request, format: str) -> bytes:
+def encode(sent: Submission | Request, format: str, schema_id: int | None = None) -> bytes:
     fields: dict[str, Any] = dict(vars(sent))
     if isinstance(sent, Submission):
         ttl_ms = fields.pop("ttl_ms")
@@ -124,7 +126,7 @@ def encode(sent: Submission | Request, format: str) -> bytes:
     elif sent.kind != SIGNAL:
         del fields["value"]
     if format == "avro":
-        data = _TURN.encode(fields)
+        data = _TURN.encode(fields, schema_id)
     else:
         data = to_json({k: v for k, v in fields.items() if v is not None}, _JSON_TEXT)
     limits.check_size(len(data), limits.MAX_RECORD, "The turn")
@@ -155,7 +157,7 @@ def _check_names(kind: str, fields: Mapping[str, Any]) -> None:
             )
 
 
-def _open(value: bytes | None) -> Mapping[str, Any]:
+def _open(value: bytes | None, schemas: registry.Schemas) -> Mapping[str, Any]:
     if not value or value.isspace():
         raise InvalidInput('The record is empty. Send JSON such as {"input": ...}, or Avro.')
     if not formats.is_avro(value):
@@ -163,7 +165,11 @@ def _open(value: bytes | None) -> Mapping[str, Any]:
         if not isinstance(fields, dict):
             raise InvalidInput('The record is not a JSON object. Send it as {"input": ...}.')
         return fields
-    given = {name: item for name, item in _TURN.decode(value).items() if item is not None}
+    framed = registry.read_turn(value, schemas)
+    plain = _TURN.decode(value) if framed is None else framed
+    given = {name: item for name, item in plain.items() if item is not None}
     for name in given.keys() & _JSON_TEXT:
+        if not isinstance(given[name], str | bytes):
+            raise InvalidInput(f"The {name} is not JSON text. Make it a string in the schema.")
         given[name] = jsonvalue.loads(given[name], f"The {name}")
     return given

@@ -37,6 +37,7 @@ class Command:
     pool_id: str | None = None
     partition_count: int | None = None
     format: str | None = None
+    schema_registry: bool | None = None
     process: str | None = None
     writer: str | None = None
     version: str | None = None
@@ -51,7 +52,7 @@ _SCOPE = {"worker", "partition", "partitions", "session", "all"}
 
 # For each action: the fields that it needs, and those that it may have.
 _FIELDS: dict[str, tuple[set[str], set[str]]] = {
-    "init": ({"pool_id", "partition_count", "format"}, {"min_workers"}),
+    "init": ({"pool_id", "partition_count", "format"}, {"schema_registry", "min_workers"}),
     "config": ({"min_workers"}, set()),
     "hello": ({"worker", "process", "writer", "version"}, set()),
     "goodbye": ({"process", "writer"}, set()),

@@ -62,6 +62,7 @@ def _init(state: ControlState, record: Record) -> Effect:
         raise InvalidInput(f"There is no format {command.format!r:.60}. Use avro or json.")
     pool_id = limits.check_name(command.pool_id or "", "pool id")
     state.recorded = Settings(pool_id, count, command.format, _min_workers(command))
+    state.recorded.schema_registry = bool(command.schema_registry)
     return Effect(f"The pool has {count} partitions and writes {command.format}.")
 
 

@@ -19,6 +19,7 @@ class Settings:
     partitions: int
     format: str
     min_workers: int = 1
+    schema_registry: bool = False
 
 
 @dataclass

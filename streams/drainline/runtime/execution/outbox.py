@@ -29,8 +29,9 @@ class Outbox:
         sent.turn_id = sent.turn_id or keys.key(
             settings.pool_id, turn.session, turn.first_offset, call
         )
-        value = turns.encode(sent, settings.format)
-        self._add(Outgoing(self._context.names.turns, partition, session.encode(), value))
+        topic = self._context.names.turns
+        value = turns.encode(sent, settings.format, self._context.schema_ids.get(topic))
+        self._add(Outgoing(topic, partition, session.encode(), value))
         return sent.turn_id
 
     def publish(self, topic: str, value: Any, key: str | bytes | None) -> None:

@@ -54,8 +54,9 @@ class Streamer:
             batch = chunks.Chunks(
                 turn.turn_id, turn.offset, turn.attempt, self._sequence, self._keep, items
             )
-            value = chunks.encode(batch, context.settings.format)
-            record = Outgoing(context.names.chunks, self._partition, turn.session.encode(), value)
+            topic = context.names.chunks
+            value = chunks.encode(batch, context.settings.format, context.schema_ids.get(topic))
+            record = Outgoing(topic, self._partition, turn.session.encode(), value)
             try:
                 await persist(partial(context.log.append, record), "stream a turn's output")
             except ClusterError as error:

@@ -3,7 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from drainline.ports import Extent, Fetch, Listener, Outgoing, Record, TopicInfo, WriterEnded
+from drainline.ports import (
+    Extent,
+    Fetch,
+    Listener,
+    Outgoing,
+    Record,
+    Registry,
+    TopicInfo,
+    WriterEnded,
+)
 from drainline.testing.memory.cluster import MemoryCluster, Partition
 from drainline.testing.memory.group import Group, Member
 
@@ -11,6 +20,7 @@ from drainline.testing.memory.group import Group, Member
 class MemoryLog:
     def __init__(self, cluster: MemoryCluster) -> None:
         self.cluster = cluster
+        self.registry: Registry | None = None
 
     async def hop(self) -> None:
         """One trip over the network. A subclass can make it slow."""

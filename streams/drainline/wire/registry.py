@@ -1,0 +1,89 @@
+"""A pool's subjects in a Schema Registry, and turns that name their schema by its id there."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import fastavro
+from fastavro.schema import to_parsing_canonical_form
+
+from drainline.errors import InvalidInput
+from drainline.ports import Record, Registry
+from drainline.protocol.control.state import Settings
+from drainline.wire import avro, formats
+from drainline.wire.names import Names
+
+Schemas = Mapping[int, str] | None
+"""By id. None without a registry."""
+
+_SCALARS = ("null", "boolean", "int", "long", "float", "double", "string", "bytes")
+
+
+def subjects(names: Names) -> dict[str, str]:
+    """The schema of each topic that others may use. Drainline's own topics are never framed."""
+    return {
+        names.turns: "turn",
+        names.completions: "completion",
+        names.chunks: "chunks",
+        names.frontiers: "frontier",
+    }
+
+
+async def register(
+    registry: Registry | None, names: Names, settings: Settings, *topics: str
+) -> dict[str, int]:
+    """The id with which to frame each topic's records. Empty if they are not to be framed."""
+    if registry is None and settings.schema_registry:
+        raise InvalidInput(
+            f"Pool {names.pool} was created with a Schema Registry. Give its URL with "
+            "--schema-registry, schema_registry= or DRAINLINE_SCHEMA_REGISTRY."
+        )
+    if registry is None or settings.format != "avro":
+        return {}
+    texts = {topic: json.dumps(avro.load(subjects(names)[topic])) for topic in topics}
+    return {topic: await registry.register(f"{topic}-value", texts[topic]) for topic in topics}
+
+
+async def schemas_of(registry: Registry | None, records: Iterable[Record]) -> Schemas:
+    """What these turns need in order to be read, as far as the registry has it."""
+    if registry is None:
+        return None
+    ids = {formats.schema_id_of(record.value or b"") for record in records}
+    return {n: text for n in ids if n is not None and (text := await registry.schema(n))}
+
+
+def read_turn(value: bytes, schemas: Schemas) -> dict[str, Any] | None:
+    """The fields of a framed turn, by the sender's own schema. None if it is not framed."""
+    if (number := formats.schema_id_of(value)) is None:
+        return None
+    if schemas is None:
+        raise InvalidInput(
+            "The record has Schema Registry framing, but the worker has no registry. Start "
+            "workers with --schema-registry, or send JSON."
+        )
+    if number not in schemas:
+        raise InvalidInput(
+            f"The Schema Registry has no schema {number}. Send with the registry that workers use."
+        )
+    if (writer := _flat_record(schemas[number])) is None:
+        raise InvalidInput(
+            f"Schema {number} is not an Avro record of simple fields. Use schemas/turn.avsc, or "
+            "some of its fields, with the input as JSON text."
+        )
+    return dict(formats.read_body("Turn", value, formats.FRAME_SIZE, writer))
+
+
+@lru_cache(maxsize=256)
+def _flat_record(text: str) -> Any:
+    """With nesting, a few bytes could ask for any amount of time and memory."""
+    try:
+        # The canonical form has no logical types, so values stay plain.
+        schema = json.loads(to_parsing_canonical_form(json.loads(text)))
+        types = [field["type"] for field in schema["fields"]]
+        branches = [each for t in types for each in (t if isinstance(t, list) else [t])]
+        if all(each in _SCALARS or each["type"] == "enum" for each in branches):
+            return fastavro.parse_schema(schema)
+    except Exception:  # It may be Protobuf, or anything that fastavro stumbles over.
+        return None
+    return None
