@@ -11,6 +11,19 @@ from drainline.errors import ClusterError
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+HANGING = 45.0
+"""Seconds. The brokers end a worker's transaction sooner, so one that lasts this long is stuck."""
+
+
+def hanging(topic: str, partition: int, offset: int) -> str:
+    where = f"--topic {topic} --partition {partition}"
+    return (
+        f"Partition {partition} of {topic} cannot be read past offset {offset}, where a "
+        "transaction has been left open. Check the brokers, and have its producer end it. If "
+        f"`kafka-transactions.sh find-hanging {where}` lists it, nobody ever will: run "
+        f"`kafka-transactions.sh abort {where} --start-offset {offset}`."
+    )
+
 
 class Record(NamedTuple):
     offset: int
@@ -52,6 +65,8 @@ class TopicInfo(NamedTuple):
     writable: bool = True
     """False if the cluster says that this principal may not write it."""
     compacted: bool = False
+    id: str | None = None
+    """A topic that is deleted and created again has another."""
 
 
 class OutOfRange(ClusterError):

@@ -3,6 +3,7 @@ import logging
 import subprocess
 import sys
 import threading
+from unittest.mock import ANY
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.support.proxy import LIST_OFFSETS, PRODUCE, dead_address
 
 
 async def test_a_topic_is_described_and_never_created(log, names, topic):
-    assert await log.topic(topic) == TopicInfo(2, MAX_RECORD)
+    assert await log.topic(topic) == TopicInfo(2, MAX_RECORD, id=ANY)
     assert [await log.topic(names.journal) for _ in range(2)] == [None, None]
 
 
@@ -179,3 +180,15 @@ async def test_a_process_that_closes_nothing_exits_cleanly(bootstrap, names, top
         command = [sys.executable, "-c", FORGETFUL, bootstrap if reachable else dead, names.pool]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+async def test_a_lost_question_about_offsets_is_asked_again(proxied, proxy, topic):
+    """Or a partition would seem to end before its start, and a reader to have caught up."""
+    await proxied.append(Outgoing(topic, 0, None, b"one"))
+    await proxied.extents(topic, [0])
+    lost = proxy.hold(LIST_OFFSETS)
+    assert await proxied.extents(topic, [0]) == {0: (0, 1, 1)}
+    assert lost.struck.is_set()
+    lost = proxy.hold(LIST_OFFSETS)
+    assert await proxied.offset_at(topic, 0, 0) == 0
+    assert lost.struck.is_set()

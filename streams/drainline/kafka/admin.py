@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -43,6 +44,7 @@ _PROPAGATION = 3.0
 class Layout(NamedTuple):
     partitions: int
     replication: int
+    id: str | None = None
 
 
 class Admin:
@@ -66,7 +68,11 @@ class Admin:
             f"describe {', '.join(topics)}", partial(_describe, topics), omit=MISSING
         )
         return {
-            name: Layout(len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
+            name: Layout(
+                len(topic.partitions),
+                min(len(p.replicas) for p in topic.partitions),
+                str(topic.topic_id),
+            )
             for name, topic in answers.items()
         }
 
@@ -145,6 +151,9 @@ class Admin:
         async def attempt(began: float) -> dict[tuple[int, int], int]:
             try:
                 answers = await self._attempt(request, began)
+                # librdkafka reports a request that was lost or timed out as a success.
+                if any(answer.offset == OFFSET_INVALID for answer in answers.values()):
+                    raise KafkaException(KafkaError(KafkaError._TRANSPORT))
             except KafkaException as exception:
                 if cause(exception).code() not in TRANSIENT | MISSING:
                     raise

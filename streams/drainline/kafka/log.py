@@ -72,6 +72,7 @@ class KafkaLog:
             int(limit) if limit else None,
             await self.admin().may_write(name),
             "compact" in config.get("cleanup.policy", ""),
+            layout.id,
         )
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
