@@ -7,6 +7,8 @@ import pytest
 
 # The tests' pools must never be registered in a developer's own registry.
 os.environ.pop("DRAINLINE_SCHEMA_REGISTRY", None)
+# For every connection and child process, in place of whatever the developer's shell names.
+os.environ["DRAINLINE_KAFKA_CONFIG"] = os.environ.get("DRAINLINE_TEST_KAFKA_CONFIG", "")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -69,8 +69,7 @@ class Running:
 class Shell:
     def __init__(self, directory, bootstrap, pool):
         self.directory, self.bootstrap, self.pool = directory, bootstrap, pool
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("DRAINLINE_KAFKA")}
-        self.env["DRAINLINE_BOOTSTRAP"] = bootstrap
+        self.env = {**os.environ, "DRAINLINE_BOOTSTRAP": bootstrap}
         self._started = []
         (directory / "agent.py").write_text(AGENT.format(name=pool))
 

@@ -35,7 +35,7 @@ def pool(pool_name):
 
 @pytest.fixture
 async def served(pool, bootstrap, tmp_path):
-    connection, stop = Connection.resolve(bootstrap, {}), asyncio.Event()
+    connection, stop = Connection.resolve(bootstrap), asyncio.Event()
     await init_pool(connection, pool.name, partitions=3, format="json")
     worker = asyncio.create_task(run_worker(pool, connection, name="w", data=tmp_path, stop=stop))
     yield pool

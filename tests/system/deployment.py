@@ -78,8 +78,8 @@ class Deployment:
         self.log, self.client, self.partitions = log, client, partitions
         self.pool = names.pool
         self.services = []
-        self.env = {k: v for k, v in os.environ.items() if k != "DRAINLINE_KAFKA_CONFIG"}
-        self.env |= {
+        self.env = {
+            **os.environ,
             "DRAINLINE_BOOTSTRAP": bootstrap,
             "TEST_POOL": self.pool,
             "TEST_FOLDER": str(folder),

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +16,7 @@ from drainline.kafka.admin import Admin
 from drainline.kafka.connection import Connection
 from drainline.kafka.link import MISSING, TRANSIENT, Link, cause, describe, logger
 from drainline.kafka.threads import ClientThread
-from drainline.ports import Extent, Fetch, OutOfRange, Record, Unavailable
+from drainline.ports import HANGING, Extent, Fetch, OutOfRange, Record, Unavailable, hanging
 from drainline.protocol.limits import MIB
 from drainline.wire.names import Names
 
@@ -28,6 +29,8 @@ _LOOK_UP = 0.1
 """How long other feeds wait while a new topic's leaders are looked up."""
 _TICK = 0.02
 """A poll ends at once for a record, but nothing else can interrupt it."""
+_INSPECT = 1.0
+"""Seconds between two looks for feeds that a transaction blocks."""
 
 _DOUBTFUL = MISSING | {KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE}
 
@@ -137,6 +140,9 @@ class KafkaReader:
         self._fetching: dict[Place, KafkaFeed] = {}
         """The consumer's assignment. Only the thread touches it."""
         self._looked_up: set[str] = set()
+        self._blocked: dict[tuple[KafkaFeed, int], float] = {}
+        """For how long each feed has stood at an offset with records behind it."""
+        self._inspected = 0.0
         self.thread = ClientThread("reader", self._run)
         self.thread.ended.add_done_callback(lambda _: _wake(list(self._feeds.values())))
 
@@ -190,10 +196,24 @@ class KafkaReader:
                     raise self._link.refusal
                 if self._link.missing:
                     self._doubt_all()
+                if time.monotonic() - self._inspected > _INSPECT:
+                    self._report_blocked()
         except KafkaException as error:
             raise self._link.translate(cause(error), "read") from None
         finally:
             self._consumer.close()
+
+    def _report_blocked(self) -> None:
+        """To a reader, a blocked partition looks idle. Only its high watermark gives it away."""
+        before, self._blocked, self._inspected = self._blocked, {}, time.monotonic()
+        for place, feed in self._fetching.items():
+            marks = self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
+            if marks is not None and marks[1] > feed.end:
+                # Not by the clock, or a frozen process would raise the alarm as it thaws.
+                seconds = before.get((feed, feed.end), 0) + _INSPECT
+                if seconds > HANGING:
+                    logger.warning("%s", hanging(*place, feed.end))
+                self._blocked[feed, feed.end] = 0 if seconds > HANGING else seconds
 
     def _doubt_all(self) -> None:
         """librdkafka names a missing partition only in prose, so each feed checks its own."""

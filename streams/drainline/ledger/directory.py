@@ -1,5 +1,6 @@
 """Where a ledger keeps its RocksDB files."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from drainline import locks
-from drainline.errors import InvalidInput
+from drainline.errors import InvalidInput, StoreError
 from drainline.wire.journal import STORE_FORMAT
 
 
@@ -27,6 +28,14 @@ def claim_directory(data: Path | None, pool_id: str) -> Iterator[Path]:
         except OSError as error:
             raise InvalidInput(
                 f"The ledger cannot keep its data in {data or 'a temporary directory'}: "
-                f"{error.strerror}. Give `--data` a directory that it may write."
+                f"{error.strerror}. Give `--data` a directory that it may write, with free space."
             ) from None
-        yield directory
+        try:
+            yield directory
+        except Exception as error:  # rocksdict raises plain Exception for everything.
+            if failure := re.search(r"IO error: [^\n]*?(?=\. |$)", str(error)):
+                raise StoreError(
+                    f"The ledger's table in {directory} failed ({failure[0]}). Check the disk and "
+                    "its free space, then restart."
+                ) from None
+            raise

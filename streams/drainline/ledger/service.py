@@ -15,8 +15,9 @@ from drainline.ledger.app import Ledger, Stumbled, may_heal, now
 from drainline.ledger.directory import claim_directory
 from drainline.ledger.security import credentials
 from drainline.ops.pacer import pace
+from drainline.ops.startup import reach_pool
 from drainline.ports import Log, OutOfRange
-from drainline.reading.control import open_control
+from drainline.reading.control import Control
 from drainline.wire import registry
 from drainline.wire.names import Names
 
@@ -40,16 +41,25 @@ async def run_ledger(
     """
     with _quiet():
         ready = cache(on_ready or (lambda: None))
-        await _race(stop.wait(), _serve(Names(pool), connection, data, ready))
+        await _race(stop.wait(), _serve(Names(pool), connection, data, ready, stop))
 
 
 async def _serve(
-    names: Names, connection: Connection, data: Path | None, ready: Callable[[], None]
+    names: Names,
+    connection: Connection,
+    data: Path | None,
+    ready: Callable[[], None],
+    stop: asyncio.Event,
 ) -> None:
     login = credentials(connection.properties)
-    async with KafkaLog(connection, names) as log, open_control(log, names) as control:
-        settings = control.state.settings
+
+    async def check(_: Control) -> None:
         await _check_topics(log, names)
+
+    async with KafkaLog(connection, names) as log, reach_pool(log, names, check, stop) as control:
+        if control is None:
+            return
+        settings = control.state.settings
         ids = await registry.register(log.registry, names, settings, names.frontiers)
         with claim_directory(data, settings.pool_id) as directory:
 

@@ -6,13 +6,14 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from drainline.errors import InvalidInput
+from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import Connection, KafkaLog
 from drainline.kafka.admin import Admin, Layout
 from drainline.protocol.control import fold
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import ControlState, Settings
-from drainline.reading.control import open_control
+from drainline.reading.control import Control, open_control
+from drainline.reading.health import START_OVER, lost_topic
 from drainline.wire import control as codec
 from drainline.wire import registry
 from drainline.wire.names import Names
@@ -121,6 +122,7 @@ async def init_pool(
         created = await _create(admin, first, found, replication)
 
         async with open_control(log, names, initialised=False) as control:
+            await _refuse_ruins(log, names, control, found)
             if control.state.recorded is None:
                 count = _count(names, partitions, found)
                 command = _command(count, format, min_workers)
@@ -153,6 +155,22 @@ async def init_pool(
 
 async def _register(log: KafkaLog, names: Names, settings: Settings) -> None:
     await registry.register(log.registry, names, settings, *registry.subjects(names))
+
+
+async def _refuse_ruins(
+    log: KafkaLog, names: Names, control: Control, found: Mapping[str, Layout]
+) -> None:
+    """An empty topic in the place of one that held history would let the pool run on, wrongly."""
+    if lost := await lost_topic(log, names, control.state):
+        raise ClusterError(lost)
+    if control.state.recorded is None and names.journal in found:
+        extents = await log.extents(names.journal, range(found[names.journal].partitions))
+        # Read again, because another run may have created the pool, and workers begun, meanwhile.
+        if any(e.end for e in extents.values()) and (await control.refresh()).recorded is None:
+            raise ClusterError(
+                f"{names.journal} holds an earlier pool whose {names.control} was deleted, and "
+                f"with it the pool's id, drains and verdicts. {START_OVER}"
+            )
 
 
 def _command(partitions: int | None, format: str | None, min_workers: int | None) -> Command:

@@ -14,6 +14,7 @@ from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import Scope
 from drainline.reading.control import open_control
 from drainline.reading.frontiers import STALE_AFTER_MS, Frontiers
+from drainline.reading.health import hanging_transactions, lost_topic
 from drainline.reading.scan import open_reader
 from drainline.wire.names import Names
 
@@ -96,11 +97,14 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
         frontiers = await Frontiers(log, reader, names, count).read()
         inputs = await log.extents(names.turns, range(count))
         turns_topic = await log.topic(names.turns)
+        lost = await lost_topic(log, names, control.state)
+        hanging = [] if lost else await hanging_transactions(log, names, count, _now(now))
         # Last, because a drain is only drained if it is still in force after its evidence.
         state = await control.refresh()
-    now = time.time_ns() // 1_000_000 if now is None else now
+    now = _now(now)
     partitions = [_partition(p, inputs[p], frontiers.get(p), now) for p in range(count)]
     ledger, warnings = _ledger(names.pool, partitions)
+    warnings = [*filter(None, [lost]), *hanging, *warnings]
     if turns_topic is not None and turns_topic.partitions > count:
         warnings.append(
             f"{names.turns} has {turns_topic.partitions} partitions, but the pool was created "
@@ -138,6 +142,10 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
         warnings=warnings,
         unresolved=unresolved,
     )
+
+
+def _now(given: int | None) -> int:
+    return time.time_ns() // 1_000_000 if given is None else given
 
 
 def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> PartitionStatus:

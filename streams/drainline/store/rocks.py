@@ -144,5 +144,5 @@ def _destroy(path: Path) -> None:
 def _unusable(path: Path, reason: object) -> DrainlineError:
     return StoreError(
         f"{path} cannot hold the local store ({reason}). Give --data a directory that this user "
-        "can write."
+        "can write, with free space."
     )

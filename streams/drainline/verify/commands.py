@@ -13,6 +13,7 @@ _SCOPE = "worker partition partitions session all"
 # What an action needs, and after the bar what else it may have.
 _FORMS = {
     "init": "pool_id partition_count format | schema_registry min_workers",
+    "bind": "turns_id journal_id |",
     "config": "min_workers |",
     "hello": "worker process writer version |",
     "goodbye": "process writer |",

@@ -119,6 +119,9 @@ class ControlLog:
         self.partitions, self._budget = command["partition_count"], command.get("min_workers", 1)
         return True
 
+    def _on_bind(self, command: Plain, record: Record) -> bool:
+        return False
+
     def _on_config(self, command: Plain, record: Record) -> bool:
         need(self.partitions and 0 <= command["min_workers"] != self._budget)
         self._budget = command["min_workers"]

@@ -13,15 +13,18 @@ from pathlib import Path
 from drainline.authoring.pool import Pool
 from drainline.errors import InvalidInput
 from drainline.kafka import Connection, KafkaLog
+from drainline.ops.startup import reach_pool
 from drainline.protocol.durations import Duration, to_ms
 from drainline.protocol.limits import check_name
-from drainline.reading.control import open_control
+from drainline.reading.control import Control
 from drainline.runtime.clock import SystemClock
 from drainline.runtime.context import Identity
+from drainline.runtime.tasks import background
 from drainline.runtime.worker import serve
 from drainline.store import open_store
 from drainline.wire.journal import STORE_FORMAT
 from drainline.wire.names import Names
+from drainline.worker.topics import check_topics, watch_topics
 from drainline.worker.watchdog import watch_loop
 
 _BLOCKED_LEASES = 3
@@ -51,7 +54,13 @@ async def run_worker(
     if not 1000 <= lease_ms <= 300_000:
         raise InvalidInput(f"The lease is {lease!r}. Give one from 1s to 5m.")
     names = Names(pool.name)
-    async with KafkaLog(connection, names) as log, open_control(log, names) as control:
+
+    async def check(control: Control) -> None:
+        await check_topics(log, names, control)
+
+    async with KafkaLog(connection, names) as log, reach_pool(log, names, check, stop) as control:
+        if control is None:
+            return
         with ExitStack() as stack:
             if data is None:
                 data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainline-")))
@@ -60,18 +69,20 @@ async def run_worker(
             store = stack.enter_context(open_store(data / f"worker-{folder}"))
             fatal = _BLOCKED_LEASES * lease_ms / 1000 if exit_when_blocked else None
             stack.enter_context(watch_loop(fatal))
-            await serve(
-                pool,
-                identity,
-                log,
-                control,
-                store,
-                SystemClock(),
-                lease_ms=lease_ms,
-                grace_ms=grace_ms,
-                stop=stop,
-                on_ready=on_ready,
-            )
+            async with background() as spawn:
+                spawn(watch_topics(log, names, control))
+                await serve(
+                    pool,
+                    identity,
+                    log,
+                    control,
+                    store,
+                    SystemClock(),
+                    lease_ms=lease_ms,
+                    grace_ms=grace_ms,
+                    stop=stop,
+                    on_ready=on_ready,
+                )
 
 
 def _default_name() -> str:

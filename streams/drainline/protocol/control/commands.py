@@ -38,6 +38,8 @@ class Command:
     partition_count: int | None = None
     format: str | None = None
     schema_registry: bool | None = None
+    turns_id: str | None = None
+    journal_id: str | None = None
     process: str | None = None
     writer: str | None = None
     version: str | None = None
@@ -53,6 +55,7 @@ _SCOPE = {"worker", "partition", "partitions", "session", "all"}
 # For each action: the fields that it needs, and those that it may have.
 _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "init": ({"pool_id", "partition_count", "format"}, {"schema_registry", "min_workers"}),
+    "bind": ({"turns_id", "journal_id"}, set()),
     "config": ({"min_workers"}, set()),
     "hello": ({"worker", "process", "writer", "version"}, set()),
     "goodbye": ({"process", "writer"}, set()),

@@ -66,6 +66,15 @@ def _init(state: ControlState, record: Record) -> Effect:
     return Effect(f"The pool has {count} partitions and writes {command.format}.")
 
 
+def _bind(state: ControlState, record: Record) -> Effect:
+    command = record.command
+    assert command.turns_id is not None and command.journal_id is not None
+    if state.topic_ids is not None:
+        return Effect("The ids of the pool's topics are already on record.", changed=False)
+    state.topic_ids = command.turns_id, command.journal_id
+    return Effect("The ids of the pool's topics are on record.", new_version=False)
+
+
 def _config(state: ControlState, record: Record) -> Effect:
     before, after = state.settings.min_workers, _min_workers(record.command)
     state.settings.min_workers = after
@@ -155,6 +164,7 @@ def _resolve(state: ControlState, record: Record) -> Effect:
 
 _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "init": _init,
+    "bind": _bind,
     "config": _config,
     "hello": _hello,
     "goodbye": _goodbye,

@@ -75,6 +75,8 @@ class ControlState:
     """The next offset to read."""
     version: int = 0
     recorded: Settings | None = None
+    topic_ids: tuple[str, str] | None = None
+    """Of the turns topic and the journal, whose offsets the pool's history refers to."""
     processes: dict[str, Process] = field(default_factory=dict)
     restrictions: dict[str, Restriction] = field(default_factory=dict)
     """Those in force. The drain of a departed process stays, in case the process comes back."""
