@@ -76,8 +76,8 @@ class Admin:
             for name, topic in answers.items()
         }
 
-    async def may_write(self, topic: str) -> bool:
-        """True unless the cluster says otherwise."""
+    async def denied(self, topic: str, operations: Sequence[str]) -> list[str]:
+        """Those of these, such as Read and Write, that the cluster says it would refuse."""
         answers = await self._ask(
             f"describe {topic}",
             lambda c: c.describe_topics(
@@ -85,9 +85,12 @@ class Admin:
                 include_authorized_operations=True,
                 request_timeout=_ATTEMPT,
             ),
+            omit=MISSING,
         )
-        rights = answers[topic].authorized_operations
-        return not rights or AclOperation.WRITE in rights or AclOperation.ALL in rights
+        rights = answers[topic].authorized_operations if answers else None
+        if not rights or AclOperation.ALL in rights:
+            return []
+        return [name for name in operations if AclOperation[name.upper()] not in rights]
 
     async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
         """A topic whose configuration this principal may not see is left out."""

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from drainline.kafka import settings
 from drainline.kafka.connection import Connection
-from drainline.kafka.link import Link, cause, describe
+from drainline.kafka.link import FORBIDDEN, Link, cause, describe
 from drainline.kafka.producing import open_producer, outcome_of, produce
 from drainline.kafka.threads import ClientThread, settle
 from drainline.ports import Outgoing, Unavailable
@@ -113,6 +113,8 @@ class Appender:
                         self._collecting = True
                         self.thread.post(self._collect)
             except KafkaException as error:
+                if cause(error).code() in FORBIDDEN:  # It may write no topic at all.
+                    raise self._link.translate(cause(error), f"write to {first_topic}") from None
                 raise Unavailable(
                     f"The producer had to stop ({describe(cause(error))}). Try again."
                 ) from None

@@ -11,6 +11,7 @@ from typing import Any, Self
 from confluent_kafka import KafkaException, Producer
 
 from drainline.errors import InvalidInput
+from drainline.kafka.oauth import Tokens, load_callback
 from drainline.kafka.registry import RegistryAddress
 from drainline.kafka.settings import RESERVED
 
@@ -24,8 +25,8 @@ _END = "drainline.end.of.check"
 @dataclass(frozen=True)
 class Connection:
     bootstrap: str
-    properties: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Without the bootstrap address. They may hold secrets."""
+    properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Without the bootstrap address. They may hold secrets. All are text but `oauth_cb`."""
     registry: RegistryAddress | None = None
 
     @classmethod
@@ -43,10 +44,17 @@ class Connection:
         """
         if kafka_config is None or kafka_config == "":
             kafka_config = os.environ.get("DRAINLINE_KAFKA_CONFIG", "").strip() or {}
-        properties: dict[str, str] = {}
+        properties: dict[str, Any] = {}
         for place, name, value in _entries(kafka_config):
-            if _usable(place, name, value):
+            if name == "oauth_cb":
+                properties[name] = load_callback(place, value)
+            elif name in ("sasl.mechanism", "sasl.mechanisms"):
+                properties["sasl.mechanism"] = value.strip().upper()
+            elif _usable(place, name, value):
                 properties["bootstrap.servers" if name == "metadata.broker.list" else name] = value
+        _check_login(properties)
+        if callback := properties.get("oauth_cb"):
+            properties["oauth_cb"] = Tokens(callback, properties.get("sasl.oauthbearer.config"))
         choices = (
             bootstrap,
             os.environ.get("DRAINLINE_BOOTSTRAP"),
@@ -63,6 +71,31 @@ class Connection:
         return cls(_addresses(chosen), properties, registry)
 
 
+def _check_login(properties: Mapping[str, Any]) -> None:
+    """librdkafka would assume Kerberos, ignore a callback, or wait for a token for ever."""
+    sasl = properties.get("security.protocol", "").lower().startswith("sasl")
+    if sasl and "sasl.mechanism" not in properties:
+        raise InvalidInput(
+            "The Kafka configuration asks for SASL, but does not say how to log in. Add "
+            "sasl.mechanism, such as SCRAM-SHA-512 or OAUTHBEARER."
+        )
+    oauth = sasl and properties["sasl.mechanism"] == "OAUTHBEARER"
+    if "oauth_cb" in properties and not oauth:
+        raise InvalidInput(
+            "The Kafka configuration has oauth_cb, which would not be used. Add "
+            "security.protocol=SASL_SSL and sasl.mechanism=OAUTHBEARER."
+        )
+    built_in = (
+        properties.get("sasl.oauthbearer.method", "").lower() == "oidc"
+        or "enable.sasl.oauthbearer.unsecure.jwt" in properties
+    )
+    if oauth and "oauth_cb" not in properties and not built_in:
+        raise InvalidInput(
+            "The Kafka configuration asks for OAUTHBEARER, but has no source of tokens. Add "
+            "oauth_cb=MODULE:FUNCTION."
+        )
+
+
 def _addresses(text: str) -> str:
     addresses = text.replace(",", " ").split()
     for address in addresses or [text]:
@@ -76,11 +109,14 @@ def _addresses(text: str) -> str:
     return ",".join(addresses)
 
 
-def _entries(source: Mapping[str, Any] | str | Path) -> Iterator[tuple[str, str, str]]:
+def _entries(source: Mapping[str, Any] | str | Path) -> Iterator[tuple[str, str, Any]]:
     """Each property's place (for errors), name and value."""
     if isinstance(source, Mapping):
         for number, (name, value) in enumerate(source.items(), 1):
             place = f"Entry {number} of kafka_config"
+            if isinstance(name, str) and name.strip().lower() == "oauth_cb":
+                yield place, "oauth_cb", value
+                continue
             if not isinstance(name, str) or not isinstance(value, str | int | float | Path):
                 raise InvalidInput(f"{place} needs a name and a value that is text or a number.")
             text = str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,6 +8,7 @@ from typing import TypeVar
 from confluent_kafka import KafkaError, KafkaException
 
 from drainline.errors import ClusterError
+from drainline.kafka.oauth import Bearer
 from drainline.kafka.settings import Properties
 from drainline.ports import Unavailable
 
@@ -94,6 +95,7 @@ class Link:
     def __init__(self, bootstrap: str) -> None:
         self._bootstrap = bootstrap
         self._trouble = ""
+        self._bearer: Bearer | None = None
         self.missing = False
         """Some topic or partition was reported missing. Whoever looks into it clears this."""
         self.down = False
@@ -103,6 +105,8 @@ class Link:
 
     def open(self, kind: Callable[[Properties], C], properties: Properties) -> C:
         hooks = {"bootstrap.servers": self._bootstrap, "logger": self, "error_cb": self.note}
+        if tokens := properties.get("oauth_cb"):
+            hooks["oauth_cb"] = self._bearer = Bearer(tokens)
         try:
             return kind({**properties, **hooks})
         except KafkaException as error:
@@ -122,7 +126,11 @@ class Link:
             self.missing = True
         elif error.code() in _TROUBLES:
             self._trouble = re.sub(r"^\S+: | \(after \d+ms.*", "", " ".join(error.str().split()))
-            if _REFUSED_LOGIN.search(self._trouble):
+            if self._bearer is not None and self._bearer.lapsed():
+                self._trouble = "the OAuth token expired, and oauth_cb has not renewed it"
+            elif self._bearer is not None and "current SASL state" in self._trouble:
+                pass  # A broker says this of a second login within a second, as a token runs out.
+            elif _REFUSED_LOGIN.search(self._trouble):
                 self.refusal = ClusterError(
                     f"Could not log in to Kafka at {self._bootstrap}: {self._trouble}. Check the "
                     "credentials and certificates in the Kafka configuration."
@@ -134,13 +142,14 @@ class Link:
     def silence(self) -> ClusterError:
         detail = f" ({self._trouble})" if self._trouble else ""
         return self.refusal or Unavailable(
-            f"Kafka at {self._bootstrap} does not answer{detail}. Check the address and that the "
-            "brokers are running; `drainline broker` starts a local one."
+            f"Kafka at {self._bootstrap} does not answer{detail}. Check the address, "
+            "security.protocol, and that the brokers are running; `drainline broker` starts a "
+            "local one."
         )
 
     def translate(self, error: KafkaError, action: str) -> ClusterError:
         """`action` completes "Could not ..."."""
-        if error.code() in SILENCE and self.down:
+        if error.code() in SILENCE and (self.down or self.refusal):
             return self.silence()
         failure = f"Could not {action} at {self._bootstrap} ({describe(error)})."
         if error.code() in TRANSIENT:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
+from drainline.errors import ClusterError
 from drainline.kafka import settings
 from drainline.kafka.admin import Admin
 from drainline.kafka.appender import Appender
@@ -26,6 +27,7 @@ from drainline.ports import (
     Writer,
 )
 from drainline.wire.names import Names
+from drainline.wire.topics import specs
 
 C = TypeVar("C", Admin, Appender, Fencer, KafkaMembership, KafkaReader, KafkaWriter)
 
@@ -70,10 +72,23 @@ class KafkaLog:
         return TopicInfo(
             layout.partitions,
             int(limit) if limit else None,
-            await self.admin().may_write(name),
+            not await self.admin().denied(name, ["Write"]),
             "compact" in config.get("cleanup.policy", ""),
             layout.id,
         )
+
+    async def require_rights(self, role: str) -> None:
+        """A service may first use a right in a drain or a recovery, so ask when it starts."""
+        pool, lacking = self._names.pool, []
+        for spec in specs():
+            topic = spec.name(pool)
+            if needed := [op for op in spec.access.get(role, ()) if op in ("Read", "Write")]:
+                lacking += [f"{op} on {topic}" for op in await self.admin().denied(topic, needed)]
+        if lacking:
+            raise ClusterError(
+                f"This {role} lacks {', '.join(lacking)}. Grant the ACLs that "
+                f"`drainline init {pool} --print` lists."
+            )
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         return await self.admin().extents(topic, partitions)

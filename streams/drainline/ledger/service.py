@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
 from drainline.ledger.app import Ledger, Stumbled, may_heal, now
 from drainline.ledger.directory import claim_directory
-from drainline.ledger.security import credentials
+from drainline.ledger.security import check_login, credentials
 from drainline.ops.pacer import pace
 from drainline.ops.startup import reach_pool
 from drainline.ports import Log, OutOfRange
@@ -55,6 +55,7 @@ async def _serve(
 
     async def check(_: Control) -> None:
         await _check_topics(log, names)
+        await log.require_rights("ledger")
 
     async with KafkaLog(connection, names) as log, reach_pool(log, names, check, stop) as control:
         if control is None:
@@ -63,7 +64,8 @@ async def _serve(
         ids = await registry.register(log.registry, names, settings, names.frontiers)
         with claim_directory(data, settings.pool_id) as directory:
 
-            def build() -> Ledger:
+            async def build() -> Ledger:
+                await check_login(connection.bootstrap, login)
                 return Ledger(names, settings, connection.bootstrap, login, directory, ids)
 
             await _race(_supervise(log, build, ready), pace(log, names, control, now))
@@ -82,9 +84,11 @@ async def _check_topics(log: Log, names: Names) -> None:
             )
 
 
-async def _supervise(log: Log, build: Callable[[], Ledger], ready: Callable[[], None]) -> None:
+async def _supervise(
+    log: Log, build: Callable[[], Awaitable[Ledger]], ready: Callable[[], None]
+) -> None:
     while True:
-        ledger = build()
+        ledger = await build()
         try:
             await ledger.run(ready)
         except Stumbled as stumble:

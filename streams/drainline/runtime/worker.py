@@ -157,6 +157,11 @@ class Worker:
             raise ClusterError(
                 f"The topic {topic} is missing. Run `drainline init` to check the pool."
             )
+        if not info.writable:
+            raise ClusterError(
+                f"This worker may not write {topic}. Grant the ACLs that "
+                f"`drainline init {self._context.names.pool} --print` lists."
+            )
         size = min(info.max_record or _USUAL_MAX_RECORD, _USUAL_MAX_RECORD)
         if size < _SMALLEST_MAX_RECORD:
             raise ClusterError(

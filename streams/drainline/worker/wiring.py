@@ -56,6 +56,7 @@ async def run_worker(
     names = Names(pool.name)
 
     async def check(control: Control) -> None:
+        await log.require_rights("worker")
         await check_topics(log, names, control)
 
     async with KafkaLog(connection, names) as log, reach_pool(log, names, check, stop) as control:
