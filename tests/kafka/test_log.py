@@ -192,3 +192,13 @@ async def test_a_lost_question_about_offsets_is_asked_again(proxied, proxy, topi
     lost = proxy.hold(LIST_OFFSETS)
     assert await proxied.offset_at(topic, 0, 0) == 0
     assert lost.struck.is_set()
+
+
+async def test_librdkafka_never_has_to_look_leaders_up_for_offsets(bootstrap, names, topic, caplog):
+    """It would do so on two threads at once, and now and then crash the process."""
+    caplog.set_level(logging.DEBUG, "drainline.kafka")
+    caplog.clear()
+    async with KafkaLog(Connection(bootstrap, {"debug": "metadata,admin"}), names) as log:
+        assert await log.extents(topic, [1]) == {1: Extent(0, 0, 0)}
+        await until(lambda: "LISTOFFSETS worker called" in caplog.text)
+    assert "query partition leaders" not in caplog.text

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +40,8 @@ _FIRST_CONTACT = 2.0
 """Seconds to keep trying a cluster that refuses connections and has never answered."""
 _PROPAGATION = 3.0
 """Seconds for which a broker may not have heard of a new topic."""
+_LEADERS_FRESH = 2.0
+"""Well short of the time for which librdkafka caches them."""
 
 
 class Layout(NamedTuple):
@@ -54,6 +57,8 @@ class Admin:
         self._properties = settings.admin(connection.properties)
         self._link = Link(connection.bootstrap)
         self._reached = False
+        self._leaders: dict[str, tuple[float, set[int]]] = {}
+        """For each topic, until when which partitions are known to have a leader."""
         self.thread = ClientThread("admin", self._run)
 
     async def brokers(self) -> int:
@@ -152,25 +157,41 @@ class Admin:
             }
 
         async def attempt(began: float) -> dict[tuple[int, int], int]:
-            try:
+            async with self._leaders_known(topic, partitions, began):
                 answers = await self._attempt(request, began)
                 # librdkafka reports a request that was lost or timed out as a success.
                 if any(answer.offset == OFFSET_INVALID for answer in answers.values()):
                     raise KafkaException(KafkaError(KafkaError._TRANSPORT))
-            except KafkaException as exception:
-                if cause(exception).code() not in TRANSIENT | MISSING:
-                    raise
-                # librdkafka finds leaders in a cache, and says the same whatever is wrong there.
-                # Describing the topic refreshes the cache, and fails if the topic is missing.
-                found = await self._attempt(partial(_describe, [topic]), began)
-                if not set(partitions) <= {p.id for p in found[topic].partitions}:
-                    raise KafkaException(KafkaError(KafkaError._UNKNOWN_PARTITION)) from None
-                if cause(exception).code() in MISSING:
-                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE)) from None
-                raise
             return {key: answer.offset for key, answer in answers.items()}
 
         return await self._retry(f"read the offsets of {topic}", attempt)
+
+    @asynccontextmanager
+    async def _leaders_known(
+        self, topic: str, partitions: Sequence[int], began: float
+    ) -> AsyncIterator[None]:
+        """Surround every request that goes to partitions' leaders with this.
+
+        librdkafka finds leaders in a cache. If one is not there, it goes on looking on two threads
+        at once, which can crash the process. Describing the topic fills the cache.
+        """
+        expiry, led = self._leaders.get(topic, (0.0, set()))
+        if time.monotonic() >= expiry or not led.issuperset(partitions):
+            expiry = time.monotonic() + _LEADERS_FRESH
+            found = (await self._attempt(partial(_describe, [topic]), began))[topic].partitions
+            led = {p.id for p in found if p.leader is not None and p.leader.host}
+            self._leaders[topic] = expiry, led
+            if not {p.id for p in found}.issuperset(partitions):
+                raise KafkaException(KafkaError(KafkaError._UNKNOWN_PARTITION))
+            if not led.issuperset(partitions):
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        try:
+            yield
+        except KafkaException as exception:
+            self._leaders.pop(topic, None)
+            if cause(exception).code() in MISSING:  # The next description tells whether it is.
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE)) from None
+            raise
 
     async def _ask(
         self, action: str, request: Request[K], omit: Collection[int] = ()
