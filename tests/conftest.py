@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. Other shared code lives in `tests/support/`."""
 
 import os
+import signal
 import uuid
 
 import pytest
@@ -9,6 +10,11 @@ import pytest
 os.environ.pop("DRAINLINE_SCHEMA_REGISTRY", None)
 # For every connection and child process, in place of whatever the developer's shell names.
 os.environ["DRAINLINE_KAFKA_CONFIG"] = os.environ.get("DRAINLINE_TEST_KAFKA_CONFIG", "")
+
+
+def pytest_configure():
+    """A shell ignores SIGINT in a background job, and the tests' processes would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -174,6 +174,9 @@ class Log(Protocol):
     async def append(self, record: Outgoing) -> int:
         """Write outside any transaction, and return the offset. Calls land in the order made."""
 
+    async def trim(self, topic: str, partition: int, before: int) -> None:
+        """Delete the records below an offset."""
+
     def reader(self) -> Reader: ...
     async def writer(self, writer_id: str, topics: Sequence[str], max_record: int) -> Writer:
         """Initialise a transactional id that was never used, to write these topics."""
@@ -192,7 +195,7 @@ class Store(Protocol):
 
     def get(self, key: bytes) -> bytes | None: ...
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """In key order."""
+        """In key order, and as of the moment when the first is taken."""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """Apply all or nothing. None deletes."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from drainline.ports import Record
 from drainline.protocol.control import commands
 from drainline.protocol.events import Request, Submission
-from drainline.wire import avro, chunks, control, events, formats, journal, turns
+from drainline.wire import avro, chunks, control, events, formats, journal, orders, turns
 
 # As a registry would hold them, each under its version as the id.
 _TURN_SCHEMAS = {
@@ -56,6 +56,7 @@ KINDS = {
         {"avro": journal.encode_batch},
     ),
     "partition": Kind(journal.decode_state, {"avro": journal.encode_state}),
+    "order": Kind(orders.decode_order, {"avro": orders.encode_order}),
     "completion": Kind(events.decode_completion, _public(events.encode_completion)),
     "frontier": Kind(events.decode_frontier, _public(events.encode_frontier)),
     "chunks": Kind(chunks.decode, _public(chunks.encode)),

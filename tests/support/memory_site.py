@@ -14,6 +14,7 @@ from drainline.protocol.frontier import summarise
 from drainline.protocol.homes import home
 from drainline.protocol.state import PartitionState
 from drainline.reading.control import open_control
+from drainline.reading.journal import Journal
 from drainline.runtime.clock import SystemClock
 from drainline.runtime.context import Identity
 from drainline.runtime.worker import serve
@@ -157,13 +158,15 @@ class Site:
                 group.create_task(pace(self.log, self.names, control, self.clock.now))
 
     async def _publish(self, partition):
-        state = PartitionState(partition)
-        feed = self.log.reader().follow(self.names.journal, partition, 0)
+        state = (await Journal(self.log, self.names, partition).catch_up()).state
+        feed = self.log.reader().follow(self.names.journal, partition, state.journal_offset)
         while True:
             value = encode_frontier(summarise(state, self.clock.now()), "avro")
             await self.log.append(Outgoing(self.names.frontiers, partition, b"", value))
-            for record in (await feed.next()).records:
+            fetch = await feed.next()
+            for record in fetch.records:
                 fold.apply_batch(state, record.offset, decode_batch(partition, record))
+            state.journal_offset = fetch.end
 
 
 @asynccontextmanager

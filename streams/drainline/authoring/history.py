@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any
 
 from drainline.protocol import jsonvalue
-from drainline.protocol.contents import Contents, Head
+from drainline.protocol.cells import Head
+from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Change
 
 

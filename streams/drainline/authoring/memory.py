@@ -5,7 +5,8 @@ from functools import cached_property
 from drainline.authoring.history import History
 from drainline.authoring.state import State
 from drainline.protocol import limits
-from drainline.protocol.contents import Contents, Head
+from drainline.protocol.cells import Head
+from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Change
 from drainline.protocol.events import Completion
 from drainline.wire.events import decode_completion
@@ -40,5 +41,10 @@ class Memory:
             self.state.record(change)
         if "history" in vars(self):
             self.history.record(change)
-        limits.check_size(change.size(), limits.MAX_CHANGE, "The change to state and history")
+        limits.check_size(
+            size := change.size(), limits.MAX_CHANGE, "The change to state and history"
+        )
+        if size and self._head.size + size > limits.MAX_SESSION:
+            after = self._contents.size_after(self._session, change)
+            limits.check_size(after, limits.MAX_SESSION, "The session's state with its history")
         return change

@@ -33,6 +33,7 @@ class Pool:
         max_attempts: How often a turn's worker may die or freeze under it, with no step recorded
             in between, before the turn is aborted.
         dedup_window: How long after its outcome a repeated `turn_id` is still a duplicate.
+        session_ttl: How long after its last turn a session is deleted. By default, never.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Pool:
         turn_timeout: Duration = "1h",
         max_attempts: int = 5,
         dedup_window: Duration = "7d",
+        session_ttl: Duration | None = None,
     ) -> None:
         self.name = check_pool_name(name)
         for option, count in (("concurrency", concurrency), ("max_attempts", max_attempts)):
@@ -54,6 +56,9 @@ class Pool:
         if not self.turn_timeout_ms:
             raise InvalidInput("turn_timeout is zero, so no turn could run. Give a longer one.")
         self.dedup_window_ms = to_ms(dedup_window, "dedup_window")
+        self.session_ttl_ms = None if session_ttl is None else to_ms(session_ttl, "session_ttl")
+        if self.session_ttl_ms == 0:
+            raise InvalidInput("session_ttl is zero. Give a duration, or None to keep sessions.")
         if not (lifespan is None or callable(lifespan) or hasattr(lifespan, "__aenter__")):
             raise InvalidInput(_NOT_A_LIFESPAN)
         self._lifespan = lifespan
@@ -97,7 +102,7 @@ class Pool:
         """Mark an async generator that owns what a session keeps alive in this process.
 
         It yields `turn.local` before the session's first turn here, and resumes when the session
-        moves, is fenced, or has had no turn for `idle`.
+        moves, is fenced, is deleted, or has had no turn for `idle`.
         """
         if function is None:
             return lambda function: self.session(function, idle=idle)

@@ -18,6 +18,7 @@ from drainline.cli import (
     requests,
     send,
     services,
+    sessions,
     status,
     tail,
     verify,
@@ -46,7 +47,19 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         recovering.retry,
         policy.accept_loss,
         policy.config,
+        sessions.trim,
     ],
+}
+_GROUPS: dict[str, tuple[str, dict[str, Callable[..., None]]]] = {
+    "session": (
+        "Show, export, import or delete sessions.",
+        {
+            "show": sessions.show,
+            "export": sessions.export,
+            "import": sessions.take_in,
+            "delete": sessions.delete,
+        },
+    ),
 }
 
 app = typer.Typer(
@@ -61,6 +74,11 @@ app = typer.Typer(
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(with_registry(_command))
+for _group, (_help, _members) in _GROUPS.items():
+    _app = typer.Typer(help=_help, no_args_is_help=True)
+    for _name, _command in _members.items():
+        _app.command(_name)(with_registry(_command))
+    app.add_typer(_app, name=_group, rich_help_panel="Operate")
 
 
 def _show_version(asked: bool) -> None:

@@ -16,8 +16,9 @@ from drainline.cli.operating import (
     operate,
     scope,
 )
-from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
 from drainline.cli.status import headline
+from drainline.protocol import durations
 
 if TYPE_CHECKING:
     from drainline.ops.commanding import Receipt
@@ -27,6 +28,9 @@ def config(
     pool: PoolName,
     min_workers: Annotated[
         int | None, typer.Option(metavar="N", help="How many workers a drain must leave serving.")
+    ] = None,
+    audit_window: Annotated[
+        str | None, duration("How much of the journal a trim leaves, for `audit` and `verify`.")
     ] = None,
     reason: Reason = None,
     if_control_version: IfControlVersion = None,
@@ -40,7 +44,10 @@ def config(
         bootstrap,
         kafka_config,
         lambda operator: operator.config(
-            min_workers=min_workers, reason=reason, if_control_version=if_control_version
+            min_workers=min_workers,
+            audit_window=audit_window,
+            reason=reason,
+            if_control_version=if_control_version,
         ),
     )
     if as_json:
@@ -48,7 +55,8 @@ def config(
     else:
         output.say(
             f"Pool {pool} has {output.count(settings.partitions, 'partition')}, format "
-            f"{settings.format}, min-workers {settings.min_workers}."
+            f"{settings.format}, min-workers {settings.min_workers}, "
+            f"audit-window {durations.describe(settings.audit_window_ms)}."
         )
 
 

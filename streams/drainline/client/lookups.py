@@ -14,8 +14,8 @@ from drainline.errors import InvalidInput, OutcomeDeleted
 from drainline.ports import Log, OutOfRange, Reader, Record
 from drainline.protocol.entries import Entry
 from drainline.protocol.events import RETRY, TURN, Completion, Request
+from drainline.reading.journal import Journal
 from drainline.reading.scan import scan
-from drainline.reading.sessions import fold_journal
 from drainline.wire import registry, turns
 from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
@@ -45,6 +45,11 @@ class Lookups:
         """The turn that this one repeats, which may still be running."""
         partition, offset = duplicate.partition, duplicate.duplicate_of
         assert offset is not None
+        if offset < 0:
+            raise OutcomeDeleted(
+                f"Turn {duplicate.turn_id!r} of session {duplicate.session!r} ended before the "
+                "session was imported, and did not run again. Its outcome is in the old pool."
+            )
         slot = self._inbox.slot(duplicate.session, partition, offset)
         since = duplicate.original_at or 0
         if slot.event is None:
@@ -126,8 +131,8 @@ class Lookups:
         if await self._log.offset_at(topic, partition, since) != oldest:
             return set()
         async with self._one_fold:
-            state = await fold_journal(self._log, self._names, partition)
-        return {offset for offset, _ in asked if offset not in state.turns}
+            journal = await Journal(self._log, self._names, partition).catch_up(patient=True)
+        return {offset for offset, _ in asked if offset not in journal.state.turns}
 
     async def _read_sequels(
         self, partition: int, asked: list[tuple[Completion, int]]
@@ -156,8 +161,12 @@ class Lookups:
         topic, events = self._names.journal, [event for events in asked for event in events]
         found: dict[int, list[Entry]] = {event.offset: [] for event in events}
         since = max(0, min(event.finished_at for event in events) - _SKEW_MS)
-        end = (await self._log.extents(topic, [partition]))[partition].stable
-        start = await self._log.offset_at(topic, partition, since)
+        extent = (await self._log.extents(topic, [partition]))[partition]
+        start, end = await self._log.offset_at(topic, partition, since), extent.stable
+        if extent.start and start == await self._log.offset_at(topic, partition, 0):
+            journal = Journal(self._log, self._names, partition, {e.session for e in events})
+            await journal.catch_up()
+            return {at: pauses.retold(journal.state, journal.contents, at) for at in found}
         async for records in self._read(topic, partition, end if start is None else start, end):
             for record in records:
                 for entry in decode_batch(partition, record).entries:

@@ -2,12 +2,28 @@
 
 from collections.abc import Iterable
 
+from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Answer, Cancel, Entry, Finish, Result, Signal, Start, Wait
 from drainline.protocol.events import WAITING, Completion
+from drainline.protocol.state import PartitionState
 from drainline.protocol.trace import UNKNOWN, wait_id
 
 TELLING = (Wait, Answer, Signal, Cancel, Start, Result, Finish)
 """The entries that `over` looks at."""
+
+
+def retold(state: PartitionState, contents: Contents, offset: int) -> list[Entry]:
+    """Entries that tell as much of a turn as its own did, which a trim may have deleted."""
+    turn = state.turns.get(offset)
+    if turn is None:
+        return [Finish(offset, "", 0, 0)]
+    cancels = [Cancel(offset)] if turn.cancelled else []
+    return [
+        *contents.signals(turn),
+        *contents.marks(turn),
+        *cancels,
+        Start(offset, turn.attempt, 0),
+    ]
 
 
 def over(events: Iterable[Completion], entries: Iterable[Entry]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Questions about topics and offsets, and the creation of topics."""
+"""Questions about topics and offsets, the creation of topics, and the deletion of records."""
 
 import asyncio
 import time
@@ -119,6 +119,15 @@ class Admin:
             omit={KafkaError.TOPIC_ALREADY_EXISTS},
         )
         return topic in answers
+
+    async def delete_records(self, topic: str, partition: int, before: int) -> None:
+        place = TopicPartition(topic, partition, before)
+        await self._ask(
+            f"delete old records of {topic}",
+            lambda c: c.delete_records(
+                [place], request_timeout=2 * _ATTEMPT, operation_timeout=_ATTEMPT
+            ),
+        )
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         if not partitions:

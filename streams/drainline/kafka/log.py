@@ -117,6 +117,9 @@ class KafkaLog:
             self._appender = self._start(Appender(self._connection, record.topic))
         return await self._appender.append(record)
 
+    async def trim(self, topic: str, partition: int, before: int) -> None:
+        await self.admin().delete_records(topic, partition, before)
+
     def reader(self) -> Reader:
         return self._start(KafkaReader(self._connection, self._names, self.admin))
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from faust.exceptions import ProducerSendError
 from faust.types import TP, StreamT
 from mode import CrashingSupervisor
 
-from drainline.errors import ClusterError, InvalidInput, NewerFormat
+from drainline.errors import ClusterError, DrainlineError, InvalidInput, NewerFormat
 from drainline.ledger import driver
 from drainline.ledger.outlet import Cadence, Outlet
 from drainline.ports import Unavailable
@@ -73,8 +73,10 @@ class Ledger:
         credentials: Credentials | None,
         directory: Path,
         schema_ids: Mapping[str, int],
+        skip_ahead: Callable[[PartitionState], Awaitable[PartitionState]],
     ) -> None:
-        self._names, self._settings = names, settings
+        """`skip_ahead` swaps a fold for a checkpoint's, if it is far behind or was trimmed away."""
+        self._names, self._settings, self._skip_ahead = names, settings, skip_ahead
         self._schema_id = schema_ids.get(names.frontiers)
         self._folds: dict[int, _Fold] = {}
         self._error: BaseException | None = None
@@ -91,6 +93,9 @@ class Ledger:
         app.agent(journal, name="fold")(self._agent)
         app.on_partitions_assigned.connect(self._assigned)
         self.joined = False
+
+    def positions(self) -> dict[int, int]:
+        return {partition: fold.state.journal_offset for partition, fold in self._folds.items()}
 
     async def run(self, on_joined: Callable[[], None]) -> None:
         """Run until cancelled, or until an error."""
@@ -152,9 +157,10 @@ class Ledger:
                 continue
             if span.start is None or span.partition not in self._folds:
                 try:
-                    self._load(span.partition)
-                except NewerFormat as error:
-                    self._error = error.of(f"Partition {span.partition} of {self._names.changelog}")
+                    if not await self._load(span.partition):
+                        continue
+                except DrainlineError as error:
+                    self._error = error
                     continue
             fold = self._folds[span.partition]
             before = fold.state.journal_offset
@@ -170,18 +176,26 @@ class Ledger:
                 for outlet in fold.outlets:
                     outlet.touch()
 
-    def _load(self, partition: int) -> None:
-        """Go on from the table's value, unless the fold in memory is as far."""
+    async def _load(self, partition: int) -> bool:
+        """Go on from the furthest of memory, table and checkpoint. False if a rebalance came."""
         key = f"{self._settings.pool_id}/{partition}".encode()
         state = PartitionState(partition)
         if stored := driver.read_table(self._table, partition, key):
             try:
                 state = decode_state(stored)
+            except NewerFormat as error:
+                raise error.of(f"Partition {partition} of {self._names.changelog}") from None
             except InvalidInput:
                 logger.info("The stored partition %d is unreadable, so it is refolded.", partition)
         old = self._folds.get(partition)
         if old is not None and old.state.journal_offset >= state.journal_offset:
-            return
+            state = old.state
+        rebalances = self._app.rebalancing_count
+        state = await self._skip_ahead(state)
+        if self._app.rebalancing or self._app.rebalancing_count != rebalances:
+            return False
+        if old is not None and old.state is state:
+            return True
         self._drop(partition)
 
         async def publish(value: bytes) -> None:
@@ -203,6 +217,7 @@ class Ledger:
         ]
         outlets[0].touch()
         self._folds[partition] = _Fold(state, outlets, [self._spawn(o.run()) for o in outlets])
+        return True
 
     def _drop(self, partition: int) -> list[Outlet]:
         fold = self._folds.pop(partition, None)

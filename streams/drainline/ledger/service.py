@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
@@ -14,10 +14,16 @@ from drainline.kafka import Connection, KafkaLog
 from drainline.ledger.app import Ledger, Stumbled, may_heal, now
 from drainline.ledger.directory import claim_directory
 from drainline.ledger.security import check_login, credentials
+from drainline.ops.commanding import Desk
 from drainline.ops.pacer import pace
 from drainline.ops.startup import reach_pool
+from drainline.ops.trimming import keep_trimming
 from drainline.ports import Log, OutOfRange
+from drainline.protocol.state import PartitionState
+from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import Control
+from drainline.reading.scan import open_reader
+from drainline.runtime.tasks import persist
 from drainline.wire import registry
 from drainline.wire.names import Names
 
@@ -34,7 +40,7 @@ async def run_ledger(
     stop: asyncio.Event,
     on_ready: Callable[[], None] | None = None,
 ) -> None:
-    """Publish frontiers and pace drains until `stop` is set.
+    """Publish frontiers, pace drains and trim the journal until `stop` is set.
 
     `data` holds the table's files, or None for a temporary directory. `on_ready` is called once,
     when the ledger has joined its group and recovered its share of the table.
@@ -63,12 +69,35 @@ async def _serve(
         settings = control.state.settings
         ids = await registry.register(log.registry, names, settings, names.frontiers)
         with claim_directory(data, settings.pool_id) as directory:
+            current: Ledger | None = None
 
             async def build() -> Ledger:
+                nonlocal current
                 await check_login(connection.bootstrap, login)
-                return Ledger(names, settings, connection.bootstrap, login, directory, ids)
+                skip_ahead = partial(_skip_ahead, log, names)
+                current = Ledger(
+                    names, settings, connection.bootstrap, login, directory, ids, skip_ahead
+                )
+                return current
 
-            await _race(_supervise(log, build, ready), pace(log, names, control, now))
+            await _race(
+                _supervise(log, build, ready),
+                pace(log, names, control, now),
+                keep_trimming(
+                    Desk(log, names, control), now, lambda: current.positions() if current else {}
+                ),
+            )
+
+
+async def _skip_ahead(log: Log, names: Names, state: PartitionState) -> PartitionState:
+    async with open_reader(log) as reader:
+        source = Checkpoints(log, reader, names.journal, state.partition)
+
+        async def attempt() -> PartitionState:
+            found = await source.shortcut(state.journal_offset)
+            return await source.load(found) if found else state
+
+        return await persist(lambda: source.despite_trims(attempt), "read the journal")
 
 
 async def _check_topics(log: Log, names: Names) -> None:
@@ -95,9 +124,10 @@ async def _supervise(
             cause = stumble.__cause__
             if isinstance(cause, OffsetOutOfRangeError):
                 [((topic, partition), offset)] = cause.args[0].items()
-                extents = await log.extents(topic, [partition])
-                raise OutOfRange(topic, partition, offset, extents[partition]) from None
-            if not may_heal(cause):
+                extent = (await log.extents(topic, [partition]))[partition]
+                if offset >= extent.start:  # Otherwise the next app loads a checkpoint.
+                    raise OutOfRange(topic, partition, offset, extent) from None
+            elif not may_heal(cause):
                 if isinstance(cause, KafkaError):
                     raise ClusterError(
                         f"Kafka refused the ledger: {cause}. Check its credentials, and compare "

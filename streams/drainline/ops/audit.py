@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from drainline.ports import Log
 from drainline.protocol import entries as e
@@ -11,6 +12,7 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import Decision
 from drainline.protocol.evidence import some
 from drainline.protocol.state import QUEUED, UNRESOLVED, PartitionState
+from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.journal import decode_batch
@@ -25,7 +27,7 @@ class AuditEvent:
     offset: int
     kind: str
     """command, claim, release, fence, inherit, acknowledge, lost, deadline, handoff, adoption,
-    unresolved, verdict, reconciliation or retry."""
+    unresolved, verdict, reconciliation, retry, drop, import, delete or checkpoint."""
     by: str | None
     result: str
     """A command's decision. A journal entry is applied or void."""
@@ -50,14 +52,24 @@ async def read_audit(log: Log, names: Names, since: int = 0) -> list[AuditEvent]
         }
         logs = [commands]
         for partition, extent in extents.items():
-            journal = _Journal(partition, workers)
-            logs.append([])
-            # From the start, whatever `since` is: only the fold knows which entries were void.
-            async for fetch in scan(reader, names.journal, partition, 0, extent.stable):
-                for record in fetch.records:
-                    logs[-1] += journal.read(record.offset, decode_batch(partition, record))
+            checkpoints = Checkpoints(log, reader, names.journal, partition)
+            read = partial(_read_journal, checkpoints, extent.stable, workers)
+            logs.append(await checkpoints.despite_trims(read))
     merged = heapq.merge(*logs, key=lambda event: event.at)
     return [event for event in merged if not since or event.at >= since]
+
+
+async def _read_journal(source: Checkpoints, end: int, workers: dict[str, str]) -> list[AuditEvent]:
+    """All that is left, whatever `since` is: only the fold knows which entries were void."""
+    found, partition = await source.oldest(), source.partition
+    state = await source.load(found) if found else PartitionState(partition)
+    journal = _Journal(state, workers)
+    return [
+        event
+        async for fetch in scan(source.reader, source.topic, partition, state.journal_offset, end)
+        for record in fetch.records
+        for event in journal.read(record.offset, decode_batch(partition, record))
+    ]
 
 
 def _command(decision: Decision) -> AuditEvent:
@@ -77,8 +89,8 @@ def _command(decision: Decision) -> AuditEvent:
 
 
 class _Journal:
-    def __init__(self, partition: int, workers: dict[str, str]) -> None:
-        self._state, self._workers = PartitionState(partition), workers
+    def __init__(self, state: PartitionState, workers: dict[str, str]) -> None:
+        self._state, self._workers = state, workers
         self._starters: dict[int, str] = {}
         """The writer that last started each open turn."""
 
@@ -140,6 +152,12 @@ class _Journal:
             case e.Admit(retry_of=int(before), turn_id=turn_id, session=session, offset=offset):
                 again = f"Turn {turn_id!r} of session {session!r} runs again"
                 return "retry", f"{again}, as input {offset} after {before}."
+            case e.Drop(session=session):
+                return "drop", f"Session {session!r} is deleted."
+            case e.Served(kind=kind, subject=subject, by=by, reason=reason, refusal=refusal):
+                what = "" if subject is None else f" of session {subject!r}"
+                why = f" ({reason})" if reason else ""
+                return kind, f"Ordered{what} by {by or 'nobody named'}{why}. {refusal or 'Done.'}"
         return None
 
     def _name(self, writer: str) -> str:

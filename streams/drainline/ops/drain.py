@@ -24,8 +24,8 @@ from drainline.protocol.control.scopes import read_scope
 from drainline.protocol.frontier import summarise
 from drainline.protocol.policy import WORKER
 from drainline.reading.frontiers import Frontiers, is_fresh
-from drainline.reading.scan import open_reader, settle
-from drainline.reading.sessions import fold_journal
+from drainline.reading.journal import Journal
+from drainline.reading.scan import open_reader
 
 _POLL = 0.1
 _AFTER_DEADLINE = 30.0
@@ -42,8 +42,7 @@ async def plan(desk: Desk, command: Command) -> DrainReport:
     warnings = assess(drain, state, frontiers, [], names.pool).warnings
     for p in evidence.in_scope(drain, count):
         if p not in frontiers or not is_fresh(frontiers[p]):
-            end = (await settle(log, names.journal, [p]))[p].stable
-            frontiers[p] = summarise(await fold_journal(log, names, p, end=end), now)
+            frontiers[p] = summarise((await Journal(log, names, p).catch_up()).state, now)
     return replace(
         assess(drain, state, frontiers, [], names.pool),
         id=drain.id if drain.id in desk.control.state.restrictions else None,

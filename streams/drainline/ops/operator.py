@@ -2,7 +2,7 @@
 
 import getpass
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import timedelta
@@ -10,20 +10,28 @@ from typing import Any, TypedDict, Unpack
 
 from drainline.client.connected import Connected
 from drainline.errors import InvalidInput
-from drainline.ops import commanding, drain, resolving, retrying
+from drainline.ops import commanding, drain, files, moving, ordering, resolving, retrying, trimming
 from drainline.ops.audit import AuditEvent, read_audit
 from drainline.ops.commanding import Desk, FenceReceipt, LossReceipt, Receipt
+from drainline.ops.files import File
+from drainline.ops.ordering import OrderResult, Parcel, new_order
 from drainline.ops.progress import DrainReport
 from drainline.ops.resolving import Resolution, UnknownEffect
 from drainline.ops.retrying import Rerun
+from drainline.ops.sessions import require_session
 from drainline.ops.status import Status, read_status
+from drainline.ops.trimming import Trimmed
 from drainline.ops.why import Explanation, explain
 from drainline.ports import Log
 from drainline.protocol import jsonvalue
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import Settings
 from drainline.protocol.durations import Duration, to_seconds
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id, clip
+from drainline.protocol.orders import DELETE
 from drainline.reading.control import open_control
+from drainline.reading.sessions import SessionView, read_session
 from drainline.reading.turns import Scoped, TurnFilters, TurnRow, cutoff, find_turns, scoped
 
 
@@ -55,11 +63,20 @@ class Operator(Connected[Desk]):
         """Workers, partitions, cordons, drains and refused commands."""
         return await read_status(self._linked().log, self._names)
 
-    async def config(self, *, min_workers: int | None = None, **signed: Unpack[Signed]) -> Settings:
+    async def config(
+        self,
+        *,
+        min_workers: int | None = None,
+        audit_window: Duration | None = None,
+        **signed: Unpack[Signed],
+    ) -> Settings:
         """Change the settings that are given, if any, and return them all."""
         desk = self._linked()
-        if min_workers is not None:
-            await desk.send(_command("config", signed, min_workers=min_workers))
+        window = None if audit_window is None else to_seconds(audit_window, "The audit window")
+        if (min_workers, window) != (None, None):
+            await desk.send(
+                _command("config", signed, min_workers=min_workers, audit_window=window)
+            )
         return replace((await desk.control.refresh()).settings)
 
     async def cordon(
@@ -122,7 +139,7 @@ class Operator(Connected[Desk]):
         return await commanding.accept_loss(self._linked(), partition, command)
 
     async def unresolved(self) -> list[UnknownEffect]:
-        """The effects that need reconciliation, oldest first. This reads every journal in full."""
+        """The effects that need reconciliation, oldest first. This folds every journal."""
         return await resolving.find_unresolved(self._linked())
 
     async def resolve(
@@ -179,13 +196,51 @@ class Operator(Connected[Desk]):
         return await find_turns(desk.log, desk.names, await desk.control.refresh(), **filters)
 
     async def why(self, session: str) -> Explanation:
-        """What a session is doing or waiting for. This reads its partition's whole journal."""
+        """What a session is doing or waiting for. This folds its partition's journal."""
         return await explain(self._linked(), session)
 
     async def audit(self, *, since: Duration | None = None) -> list[AuditEvent]:
-        """Commands and changes of hands, oldest first. This reads every journal in full."""
+        """Commands and changes of hands, oldest first, as far back as the journals go."""
         start = 0 if since is None else cutoff(since)
         return await read_audit(self._linked().log, self._names, start)
+
+    async def session(self, session: str) -> SessionView:
+        """A session's committed state, history and open turns. An unknown id is an error."""
+        desk = self._linked()
+        count = desk.control.state.settings.partitions
+        view = await read_session(desk.log, desk.names, count, check_id(session, "session id"))
+        if view.used_at is None and not view.open_turns:
+            await require_session(desk.log, desk.names, count, session)
+        return view
+
+    async def export_sessions(self, file: File, sessions: Iterable[str] | None = None) -> int:
+        """Write these sessions, or all, as JSON Lines, and return how many. None may be busy."""
+        named = None if sessions is None else _listed(sessions)
+        with files.writing(file) as opened:
+            return await moving.export(self._linked(), opened, named, _now())
+
+    async def import_sessions(
+        self, file: File, *, reason: str | None = None, by: str | None = None
+    ) -> list[OrderResult]:
+        """Add an export's sessions, each whole or not at all. Repeating it is harmless."""
+        with files.reading(file) as opened:
+            return await moving.take_in(self._linked(), opened, *_signature(by, reason))
+
+    async def delete_sessions(
+        self, sessions: Iterable[str], *, reason: str | None = None, by: str | None = None
+    ) -> list[OrderResult]:
+        """Delete sessions' state and history. One with an open turn is refused."""
+        desk, signature = self._linked(), _signature(by, reason)
+        count = desk.control.state.settings.partitions
+        parcels = [
+            Parcel(home(check_id(s, "session id"), count), new_order(DELETE, s, *signature))
+            for s in _listed(sessions)
+        ]
+        return await ordering.deliver(desk, parcels)
+
+    async def trim(self, *, checkpoint: bool = False) -> list[Trimmed]:
+        """Delete journal records below a checkpoint, the audit window and the ledger's position."""
+        return await trimming.trim(self._linked(), _now, _whoami() if checkpoint else None)
 
     async def _open(self, log: Log, cleanup: AsyncExitStack) -> Desk:
         control = await cleanup.enter_async_context(open_control(log, self._names))
@@ -198,6 +253,18 @@ def _command(action: str, keywords: Signed, **options: Any) -> Command:
     signed = {name: rest.pop(name, None) for name in Signed.__annotations__}
     signed["by"] = signed["by"] or _whoami()
     return replace(scoped(action, **rest), **signed, **options)
+
+
+def _listed(sessions: Iterable[str]) -> list[str]:
+    return [sessions] if isinstance(sessions, str) else list(dict.fromkeys(sessions))
+
+
+def _signature(by: str | None, reason: str | None) -> tuple[str, str | None]:
+    return clip(by or _whoami()), reason and clip(reason)
+
+
+def _now() -> int:
+    return cutoff(0)
 
 
 def _raised(**flags: bool) -> dict[str, bool]:

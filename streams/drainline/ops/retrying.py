@@ -13,7 +13,7 @@ from drainline.ops.commanding import Desk
 from drainline.ops.journals import Journal
 from drainline.ops.sessions import records
 from drainline.ports import Outgoing
-from drainline.protocol.decide.admission import unknown_turn
+from drainline.protocol.decide.admission import unknown_turn, why_no_retry
 from drainline.protocol.durations import Duration
 from drainline.protocol.entries import Admit, Dismiss, Entry
 from drainline.protocol.events import REJECTED, RETRIABLE, RETRY, Request
@@ -50,9 +50,7 @@ async def retry_one(desk: Desk, session: str, turn_id: str, dry_run: bool) -> Re
     seen = journal.contents.seen(session, turn_id, _now())
     if seen is None:
         raise InvalidInput(unknown_turn(session, turn_id).reason)
-    if seen.root < 0:
-        turn = journal.state.turns.get(seen.offset)
-        how = "has completed" if turn is None else f"is still open ({turn.status})"
+    if how := why_no_retry(journal.state, journal.contents, session, seen):
         raise InvalidInput(f"Turn {turn_id!r} {how}, so there is nothing to retry.")
     rerun = Rerun(session, turn_id, partition, seen.offset, seen.at)
     await _request(desk, journal, [rerun], dry_run)
@@ -92,6 +90,8 @@ def _plan(journal: Journal, rows: Sequence[TurnRow]) -> list[Rerun]:
             rerun.result, rerun.detail = SKIPPED, "It has left the dedup window. Send it anew."
         elif seen.offset != row.offset:
             rerun.result, rerun.detail = SKIPPED, "A later run has superseded it."
+        elif how := why_no_retry(journal.state, journal.contents, session, seen):
+            rerun.result, rerun.detail = SKIPPED, f"It {how}."
         placed.append((seen.root if seen and rerun.result == PLANNED else row.offset, rerun))
     return [rerun for _, rerun in sorted(placed, key=lambda pair: pair[0])]
 

@@ -9,6 +9,7 @@ from drainline.protocol.entries import Admit
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.reading.frontiers import Frontiers
+from drainline.reading.journal import Journal
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
@@ -23,17 +24,13 @@ async def require_session(log: Log, names: Names, partitions: int, session: str)
         frontier = (await Frontiers(log, reader, names, partitions).read()).get(partition)
         if frontier and any(turn.session == session for turn in frontier.turns):
             return
-        name = session.encode()
-        async with aclosing(records(log, reader, names.journal, partition)) as journal:
-            async for record in journal:
-                # Searching the bytes spares most records their decoding.
-                if name in (record.value or b"") and session in _admitted(partition, record):
-                    return
+        if (await Journal(log, names, partition, [session]).catch_up()).contents.knows(session):
+            return
         if await count_unread(log, names, partition, session, frontier.position if frontier else 0):
             return
         known = await _examples(log, reader, names, partitions)
-    others = f"Some that exist: {', '.join(map(repr, known))}." if known else "No session has."
-    raise InvalidInput(f"There is no session {session!r}: it has never had a turn. {others}")
+    others = f"Some that exist: {', '.join(map(repr, known))}." if known else "None is on record."
+    raise InvalidInput(f"There is no session {session!r}. {others}")
 
 
 async def count_unread(log: Log, names: Names, partition: int, session: str, position: int) -> int:

@@ -182,7 +182,7 @@ class _Story:
         if turn.status == UNRESOLVED:
             return f"{name} needs reconciliation, and holds the session until then."
         if turn.status == PARKED:
-            since = _ago(self.journal.parked_at.get(turn.offset, turn.admitted_at))
+            since = _ago(turn.parked_at or turn.admitted_at)
             return f"{name} is parked, since {since}, and holds no worker's slot."
         if turn.attempt:
             return f"{name} was interrupted, and {waits} to run again."

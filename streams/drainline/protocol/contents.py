@@ -1,54 +1,35 @@
-"""The bulky part of the fold: inputs, traces, state, history and seen ids, as keys and values.
-
-Each state key and each history item is a value of its own, so a turn costs what it touches.
-"""
+"""The bulky part of the fold: inputs, traces, state, history and seen ids."""
 
 import json
-import struct
-from typing import Any, NamedTuple, Protocol, get_args
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
 
-from drainline.protocol.entries import Admit, Change, Finish, Mark, Signal
+from drainline.protocol.cells import (
+    ANNOTATIONS,
+    HEAD,
+    INPUT,
+    ITEM,
+    KEYS,
+    LONG,
+    MARKS,
+    SIGNALS,
+    TURN,
+    VALUE,
+    Cells,
+    Head,
+    Seen,
+    seen_key,
+    session_prefix,
+    turn_key,
+)
+from drainline.protocol.entries import Admit, Change, Finish, Image, Mark, Signal
 from drainline.protocol.events import COMPLETED, REJECTED
+from drainline.protocol.images import PART_TAGS
 from drainline.protocol.state import OpenTurn
 from drainline.protocol.trace import Trace, carried_into_retry
 
-
-class Cells(Protocol):
-    def get(self, key: bytes, /) -> bytes | None: ...
-    def put(self, key: bytes, value: bytes | None, /) -> None:
-        """Set a value, or delete it with None."""
-
-
-class Seen(NamedTuple):
-    """The turn that first used an id."""
-
-    offset: int
-    at: int
-    """No completion of that turn is older than this."""
-    until: int
-    root: int = -1
-    """If the turn can be retried: where it was first sent. Otherwise -1."""
-
-
-class Head(NamedTuple):
-    first: int = 0
-    """Where history starts. It moves, so that trimming the front rewrites no item."""
-    length: int = 0
-    previous: bytes = b""
-
-
-_LONG = struct.Struct(">q")
-_HEAD = struct.Struct(">qq")
-_SEEN = struct.Struct(">qqqq")
 _FOREVER = (1 << 63) - 1
-_INPUT, _MARKS, _SIGNALS, _ANNOTATIONS = b"i", b"m", b"s", b"a"
 _LISTED = {kind.__name__: kind for kind in (*get_args(Mark), Signal)}
-
-
-def session_prefix(session: str) -> bytes:
-    """What every key of this session starts with."""
-    name = session.encode()
-    return b"s%b%b" % (len(name).to_bytes(2), name)
 
 
 class Contents:
@@ -57,126 +38,207 @@ class Contents:
 
     def head(self, session: str) -> Head | None:
         """None for a session in which no turn has run to its end."""
-        data = self._cells.get(session_prefix(session) + b"h")
-        return None if data is None else Head._make((*_HEAD.unpack_from(data), data[_HEAD.size :]))
+        data = self._cells.get(session_prefix(session) + HEAD)
+        return None if data is None else Head.unpack(data)
 
     def keys(self, session: str) -> list[str]:
-        data = self._cells.get(session_prefix(session) + b"k")
+        data = self._cells.get(session_prefix(session) + KEYS)
         return json.loads(data) if data else []
 
     def value(self, session: str, key: str) -> bytes | None:
-        return self._cells.get(session_prefix(session) + b"v" + key.encode())
+        return self._cells.get(session_prefix(session) + VALUE + key.encode())
 
     def item(self, session: str, place: int) -> bytes:
         """The history item at `Head.first` plus its index."""
-        return self._required(session_prefix(session) + b"l" + _LONG.pack(place))
+        return self._required(session_prefix(session) + ITEM + LONG.pack(place))
 
     def seen(self, session: str, turn_id: str, now: int) -> Seen | None:
-        data = self._cells.get(_seen_key(session, turn_id))
-        seen = None if data is None else Seen._make(_SEEN.unpack(data))
+        seen = self._seen(session, turn_id)
         return seen if seen and now < seen.until else None
+
+    def knows(self, session: str) -> bool:
+        """Whether anything at all is kept of the session."""
+        return any(self.cells(session))
+
+    def has_data(self, session: str) -> bool:
+        """Whether more than ids is kept."""
+        return bool(self.head(session)) or any(self._cells.scan(session_prefix(session) + TURN))
+
+    def cells(self, session: str) -> Iterator[tuple[bytes, bytes]]:
+        return iter(self._cells.scan(session_prefix(session)))
+
+    def size_after(self, session: str, change: Change) -> int:
+        """About the size that the session would have, and no less."""
+        head = self.head(session) or Head()
+        replaced = self._replaced(session_prefix(session), head, change)
+        return head.size + change.size() - sum(replaced.values())
+
+    def has_input(self, session: str, offset: int) -> bool:
+        return self._cells.get(turn_key(session, offset, INPUT)) is not None
 
     def input(self, turn: OpenTurn) -> tuple[str, str]:
         """The input and the metadata of an open turn, as JSON text."""
-        data = self._required(_turn_key(turn.session, turn.offset, _INPUT))
+        data = self._required(turn_key(turn.session, turn.offset, INPUT))
         metadata, _, text = data.decode().partition("\0")
         return text, metadata
 
     def count_marks(self, turn: OpenTurn) -> int:
-        return self._count(_turn_key(turn.session, turn.offset, _MARKS))
+        return self._count(turn_key(turn.session, turn.offset, MARKS))
+
+    def marks(self, turn: OpenTurn) -> list[Mark]:
+        return self._entries(turn_key(turn.session, turn.offset, MARKS))
 
     def trace(self, turn: OpenTurn) -> Trace:
-        return Trace(self._entries(_turn_key(turn.session, turn.offset, _MARKS)))
+        return Trace(self.marks(turn))
 
     def signals(self, turn: OpenTurn) -> list[Signal]:
-        return self._entries(_turn_key(turn.session, turn.offset, _SIGNALS))
+        return self._entries(turn_key(turn.session, turn.offset, SIGNALS))
 
     def annotations(self, turn: OpenTurn) -> str | None:
         """As of when the turn last stopped without ending."""
-        data = self._cells.get(_turn_key(turn.session, turn.offset, _ANNOTATIONS))
+        data = self._cells.get(turn_key(turn.session, turn.offset, ANNOTATIONS))
         return None if data is None else data.decode()
 
     def admit(self, turn: OpenTurn, entry: Admit) -> None:
         session, data = turn.session, f"{entry.metadata}\0{entry.input}".encode()
         if entry.retry_of is not None:
-            data = self._required(_turn_key(session, entry.retry_of, _INPUT))
-            old = self._entries(_turn_key(session, entry.retry_of, _MARKS))
+            data = self._required(turn_key(session, entry.retry_of, INPUT))
+            old = self._entries(turn_key(session, entry.retry_of, MARKS))
             for mark in carried_into_retry(old, turn.offset):
                 self.mark(turn, mark)
-            self._forget(session, entry.retry_of, (_INPUT, _MARKS))
-        self._cells.put(_turn_key(session, turn.offset, _INPUT), data)
-        seen = _SEEN.pack(turn.offset, entry.at, _FOREVER, -1)
-        self._cells.put(_seen_key(session, turn.turn_id), seen)
+        self._cells.put(turn_key(session, turn.offset, INPUT), data)
+        self._remember(session, turn.turn_id, Seen(turn.offset, entry.at, _FOREVER))
 
     def mark(self, turn: OpenTurn, entry: Mark) -> None:
-        self._append(_turn_key(turn.session, turn.offset, _MARKS), entry)
+        self._append(turn_key(turn.session, turn.offset, MARKS), _listed(entry))
 
     def signal(self, turn: OpenTurn, entry: Signal) -> None:
-        self._append(_turn_key(turn.session, turn.offset, _SIGNALS), entry)
+        self._append(turn_key(turn.session, turn.offset, SIGNALS), _listed(entry))
 
     def annotate(self, turn: OpenTurn, annotations: str) -> None:
-        self._cells.put(_turn_key(turn.session, turn.offset, _ANNOTATIONS), annotations.encode())
+        self._cells.put(turn_key(turn.session, turn.offset, ANNOTATIONS), annotations.encode())
 
     def finish(self, turn: OpenTurn, entry: Finish) -> None:
         # A rejected turn did nothing, so its id stays free for a corrected one. Not so a rejected
         # retry, whose earlier effects still stand.
         free = entry.outcome == REJECTED and turn.retry_of is None and not turn.attempt
         retriable = entry.outcome != COMPLETED and not free
-        parts = (_SIGNALS, _ANNOTATIONS) if retriable else (_SIGNALS, _ANNOTATIONS, _INPUT, _MARKS)
+        parts = (SIGNALS, ANNOTATIONS) if retriable else (SIGNALS, ANNOTATIONS, INPUT, MARKS)
         self._forget(turn.session, turn.offset, parts)
         root = turn.first_offset if retriable else -1
-        seen = _SEEN.pack(turn.offset, entry.at, entry.remember_until, root)
-        self._cells.put(_seen_key(turn.session, turn.turn_id), None if free else seen)
+        seen = Seen(turn.offset, entry.at, entry.remember_until, root).pack()
+        self._cells.put(seen_key(turn.session, turn.turn_id), None if free else seen)
         if entry.event:
-            self._change_state(turn.session, entry.change)
-            self._change_history(turn.session, entry.change, entry.event)
+            self._change(turn.session, entry.change, entry.at, entry.event)
+
+    def install(self, image: Image) -> None:
+        session, prefix = image.session, session_prefix(image.session)
+        for seen in image.seen:
+            self._remember(session, seen.turn_id, Seen(seen.offset, seen.at, seen.until, seen.root))
+        for part in image.turns:
+            key = turn_key(session, part.offset, tag := PART_TAGS[part.kind])
+            (self._append if tag in (MARKS, SIGNALS) else self._cells.put)(key, part.data)
+        if image.keys:
+            self._put_keys(prefix, image.keys)
+        added = self._put(prefix, image.values, zip(image.places, image.items, strict=True))
+        if image.used_at is not None:
+            head = Head(image.first, image.length, added, image.used_at, image.previous)
+            self._cells.put(prefix + HEAD, head.pack())
+        elif added:
+            head = Head.unpack(self._required(prefix + HEAD))
+            self._cells.put(prefix + HEAD, head._replace(size=head.size + added).pack())
+
+    def drop(self, session: str) -> None:
+        """Delete all but the ids, which still keep a redelivered turn from running."""
+        prefix, head = session_prefix(session), self.head(session) or Head()
+        doomed = [
+            *(prefix + VALUE + key.encode() for key in self.keys(session)),
+            *(prefix + ITEM + LONG.pack(head.first + index) for index in range(head.length)),
+            *(key for key, _ in self._cells.scan(prefix + TURN)),
+        ]
+        for key in (*doomed, prefix + KEYS, prefix + HEAD):
+            self._cells.put(key, None)
+
+    def forget(self, session: str, turn_id: str, now: int) -> None:
+        if self.seen(session, turn_id, now) is None:
+            self._remember(session, turn_id, None)
+
+    def _seen(self, session: str, turn_id: str) -> Seen | None:
+        data = self._cells.get(seen_key(session, turn_id))
+        return None if data is None else Seen.unpack(data)
+
+    def _remember(self, session: str, turn_id: str, seen: Seen | None) -> None:
+        """What was kept to retry the id's last turn goes with it."""
+        if (old := self._seen(session, turn_id)) and old.root >= 0:
+            self._forget(session, old.offset, (INPUT, MARKS))
+        self._cells.put(seen_key(session, turn_id), seen.pack() if seen else None)
 
     def _count(self, key: bytes) -> int:
         return int(self._cells.get(key) or 0)
 
-    def _append(self, key: bytes, entry: Mark | Signal) -> None:
+    def _append(self, key: bytes, data: bytes) -> None:
         count = self._count(key)
-        data = json.dumps([type(entry).__name__, vars(entry)]).encode()
-        self._cells.put(key + _LONG.pack(count), data)
+        self._cells.put(key + LONG.pack(count), data)
         self._cells.put(key, b"%d" % (count + 1))
 
     def _entries(self, key: bytes) -> list[Any]:
-        stored = (json.loads(self._required(key + _LONG.pack(n))) for n in range(self._count(key)))
+        stored = (json.loads(self._required(key + LONG.pack(n))) for n in range(self._count(key)))
         return [_LISTED[kind](**fields) for kind, fields in stored]
 
     def _forget(self, session: str, offset: int, parts: tuple[bytes, ...]) -> None:
-        prefix = _turn_key(session, offset, b"")
+        prefix = turn_key(session, offset, b"")
         for part in parts:
             if (data := self._cells.get(prefix + part)) is not None:
                 self._cells.put(prefix + part, None)
-                for number in range(int(data) if part in (_MARKS, _SIGNALS) else 0):
-                    self._cells.put(prefix + part + _LONG.pack(number), None)
+                for number in range(int(data) if part in (MARKS, SIGNALS) else 0):
+                    self._cells.put(prefix + part + LONG.pack(number), None)
 
-    def _change_state(self, session: str, change: Change) -> None:
-        prefix = session_prefix(session)
-        if change.removed or any(self.value(session, key) is None for key in change.put):
+    def _change(self, session: str, change: Change, at: int, event: bytes) -> None:
+        prefix, old = session_prefix(session), self.head(session) or Head()
+        first, length = old.first + change.shift, old.length + change.growth
+        replaced = self._replaced(prefix, old, change)
+        if change.removed or any(
+            prefix + VALUE + key.encode() not in replaced for key in change.put
+        ):
             removed = set(change.removed)
             kept = [key for key in self.keys(session) if key not in removed]
-            self._cells.put(
-                prefix + b"k", json.dumps([*dict.fromkeys([*kept, *change.put])]).encode()
-            )
-        for key in change.removed:
-            self._cells.put(prefix + b"v" + key.encode(), None)
-        for key, value in change.put.items():
-            self._cells.put(prefix + b"v" + key.encode(), value)
+            self._put_keys(prefix, [*kept, *change.put])
+        for key in replaced:
+            self._cells.put(key, None)
+        places = (first + index for index in change.indexes)
+        added = self._put(prefix, change.put, zip(places, change.items, strict=True))
+        size = old.size + added - sum(replaced.values())
+        self._cells.put(prefix + HEAD, Head(first, length, size, at, event).pack())
 
-    def _change_history(self, session: str, change: Change, event: bytes) -> None:
-        prefix = session_prefix(session)
-        old = self.head(session) or Head()
-        first, length = old.first + change.shift, old.length + change.growth
-        old_end = old.first + old.length
-        before = range(old.first, min(first, old_end))
-        after = range(max(first + length, old.first), old_end)
-        for place in (*before, *after):
-            self._cells.put(prefix + b"l" + _LONG.pack(place), None)
-        for index, item in zip(change.indexes, change.items, strict=True):
-            self._cells.put(prefix + b"l" + _LONG.pack(first + index), item)
-        self._cells.put(prefix + b"h", _HEAD.pack(first, length) + event)
+    def _replaced(self, prefix: bytes, old: Head, change: Change) -> dict[bytes, int]:
+        """The keys that a change overwrites or deletes, each with its share of the size."""
+        first, end = old.first + change.shift, old.first + old.length
+        before = range(old.first, min(first, end))
+        after = range(max(first + old.length + change.growth, old.first), end)
+        within = (first + i for i in change.indexes if old.first <= first + i < end)
+        items = (prefix + ITEM + LONG.pack(place) for place in (*before, *after, *within))
+        sizes = {key: len(self._required(key)) for key in items}
+        for name in map(str.encode, (*change.removed, *change.put)):
+            if (value := self._cells.get(prefix + VALUE + name)) is not None:
+                sizes[prefix + VALUE + name] = len(name) + len(value)
+        return sizes
+
+    def _put_keys(self, prefix: bytes, keys: list[str]) -> None:
+        data = json.dumps([*dict.fromkeys(keys)]).encode() if keys else None
+        self._cells.put(prefix + KEYS, data)
+
+    def _put(
+        self, prefix: bytes, values: dict[str, bytes], items: Iterable[tuple[int, bytes]]
+    ) -> int:
+        """Returns what they add to the session's size."""
+        size = 0
+        for key, value in values.items():
+            self._cells.put(prefix + VALUE + key.encode(), value)
+            size += len(key.encode()) + len(value)
+        for place, item in items:
+            self._cells.put(prefix + ITEM + LONG.pack(place), item)
+            size += len(item)
+        return size
 
     def _required(self, key: bytes) -> bytes:
         data = self._cells.get(key)
@@ -185,9 +247,5 @@ class Contents:
         return data
 
 
-def _turn_key(session: str, offset: int, part: bytes) -> bytes:
-    return session_prefix(session) + b"t" + _LONG.pack(offset) + part
-
-
-def _seen_key(session: str, turn_id: str) -> bytes:
-    return session_prefix(session) + b"d" + turn_id.encode()
+def _listed(entry: Mark | Signal) -> bytes:
+    return json.dumps([type(entry).__name__, vars(entry)]).encode()

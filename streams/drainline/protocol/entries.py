@@ -220,6 +220,79 @@ class Finish:
     drain: str | None = None
 
 
+@dataclass
+class SeenId:
+    turn_id: str
+    offset: int
+    at: int
+    until: int
+    root: int
+
+
+@dataclass
+class TurnPart:
+    offset: int
+    kind: str
+    data: bytes
+
+
+@dataclass
+class Image:
+    """A session, or one of the pieces that add up to it."""
+
+    session: str
+    used_at: int | None = None
+    first: int = 0
+    length: int = 0
+    previous: bytes = b""
+    keys: list[str] = field(default_factory=list)
+    values: dict[str, bytes] = field(default_factory=dict)
+    places: list[int] = field(default_factory=list)
+    items: list[bytes] = field(default_factory=list)
+    seen: list[SeenId] = field(default_factory=list)
+    turns: list[TurnPart] = field(default_factory=list)
+    token: int = 0
+
+    def size(self) -> int:
+        """An upper bound on the encoded size."""
+        names = (*self.keys, *self.values, *(seen.turn_id for seen in self.seen))
+        data = (self.previous, *self.values.values(), *self.items, *(t.data for t in self.turns))
+        framing = 40 * (len(self.seen) + len(data)) + 320
+        return sum(len(name.encode()) + 4 for name in names) + sum(map(len, data)) + framing
+
+
+@dataclass
+class Drop:
+    session: str
+
+
+@dataclass
+class Forget:
+    session: str
+    turn_ids: list[str]
+    at: int
+
+
+@dataclass
+class Served:
+    order: int
+    kind: str
+    subject: str | None
+    by: str | None
+    reason: str | None
+    changed: bool
+    refusal: str | None
+
+
+@dataclass
+class Checkpoint:
+    as_of: int
+    ahead: list[int]
+    start: int
+    last: bool
+    data: bytes
+
+
 Entry = (
     Claim
     | Release
@@ -241,6 +314,11 @@ Entry = (
     | Unresolved
     | Interrupt
     | Finish
+    | Image
+    | Drop
+    | Forget
+    | Served
+    | Checkpoint
 )
 
 

@@ -11,6 +11,8 @@ MAX_RECORD = MIB
 MAX_OUTPUT = MIB
 MAX_CHANGE = 4 * MIB
 """What one turn changes in its state and history, together."""
+MAX_SESSION = 64 * MIB
+"""A session's state and history, together."""
 MAX_METADATA = 16 << 10
 MAX_RESULT = MIB
 """The result of a step or an effect, a wait's request, a chunk, or a published value."""

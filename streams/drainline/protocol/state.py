@@ -43,6 +43,7 @@ class OpenTurn:
     signals_seen: int = 0
     stopped_by: str | None = None
     crashes: int = 0
+    parked_at: int | None = None
 
     @property
     def first_offset(self) -> int:
@@ -80,6 +81,8 @@ class PartitionState:
     tallies: list[Tally] = field(default_factory=list)
     fenced: list[str] = field(default_factory=list)
     crashed: bool = False
+    generation: int = 0
+    next_order: int = 0
 
     def __post_init__(self) -> None:
         self.turns: dict[int, OpenTurn] = {}
@@ -94,6 +97,10 @@ class PartitionState:
 
     def kept_by(self, writer: str) -> list[str]:
         return [session for session, keeper in self.keepers.items() if keeper == writer]
+
+    def at_rest(self, session: str) -> bool:
+        """Whether the session is the owner's, and has no open turn."""
+        return session not in self.queues and session not in self.keepers
 
     def head(self, session: str) -> OpenTurn | None:
         """The session's oldest open turn, which is the only one that may run."""

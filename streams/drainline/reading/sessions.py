@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drainline.ports import Log
-from drainline.protocol import fold
-from drainline.protocol.contents import Contents, Head, session_prefix
+from drainline.protocol.cells import Head
 from drainline.protocol.events import Completion
 from drainline.protocol.frontier import TurnSummary, describe
 from drainline.protocol.homes import home
-from drainline.protocol.state import PartitionState
 from drainline.protocol.trace import wait_id
-from drainline.reading.scan import open_reader, scan
+from drainline.reading.journal import Journal
 from drainline.wire.events import decode_completion
-from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
 
 
@@ -44,42 +41,15 @@ class SessionView:
     """What the oldest open turn is waiting for."""
     effects: list[dict[str, str]] = field(default_factory=list)
     """The effects that the oldest open turn has begun, as a completion lists them."""
-
-
-class OneSession:
-    """Cells that keep one session's keys and drop the rest."""
-
-    def __init__(self, session: str) -> None:
-        self._prefix = session_prefix(session)
-        self._values: dict[bytes, bytes] = {}
-
-    def get(self, key: bytes) -> bytes | None:
-        return self._values.get(key)
-
-    def put(self, key: bytes, value: bytes | None) -> None:
-        if value is None:
-            self._values.pop(key, None)
-        elif key.startswith(self._prefix):
-            self._values[key] = value
-
-
-async def fold_journal(
-    log: Log, names: Names, partition: int, contents: Contents | None = None, end: int | None = None
-) -> PartitionState:
-    """Fold up to `end`, or all that was committed or being committed when this was called."""
-    state = PartitionState(partition)
-    if end is None:
-        end = (await log.extents(names.journal, [partition]))[partition].end
-    async with open_reader(log) as reader:
-        async for fetch in scan(reader, names.journal, partition, 0, end):
-            for record in fetch.records:
-                fold.apply_batch(state, record.offset, decode_batch(partition, record), contents)
-    return state
+    used_at: int | None = None
+    """When a handler last ended, in epoch ms. `session_ttl` counts from there."""
+    size: int = 0
+    """The bytes of the state and the history."""
 
 
 async def read_session(log: Log, names: Names, partitions: int, session: str) -> SessionView:
-    contents = Contents(OneSession(session))
-    state = await fold_journal(log, names, home(session, partitions), contents)
+    journal = await Journal(log, names, home(session, partitions), [session]).catch_up(patient=True)
+    state, contents = journal.state, journal.contents
     head = contents.head(session) or Head()
     places = range(head.first, head.first + head.length)
     view = SessionView(
@@ -89,6 +59,8 @@ async def read_session(log: Log, names: Names, partitions: int, session: str) ->
         [json.loads(contents.item(session, place)) for place in places],
         [describe(state, turn) for turn in state.queues.get(session, {}).values()],
         decode_completion(head.previous) if head.previous else None,
+        used_at=head.used_at or None,
+        size=head.size,
     )
     if turn := state.head(session):
         trace = contents.trace(turn)

@@ -17,8 +17,8 @@ from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, WORKER, Scope
 from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
 from drainline.reading.frontiers import Frontiers, is_fresh
+from drainline.reading.journal import Journal
 from drainline.reading.scan import open_reader, scan, settle
-from drainline.reading.sessions import fold_journal
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
@@ -186,8 +186,7 @@ async def _open_turns(
         # The turns of a partition without an owner have no holder.
         if not any(query.held_by(*holder) for holder in [*holders, (None, None)]):
             return []
-    end = (await settle(log, names.journal, [partition]))[partition].stable
-    state = await fold_journal(log, names, partition, end=end)
+    state = (await Journal(log, names, partition).catch_up()).state
     return [describe(state, turn) for turn in state.turns.values()]
 
 

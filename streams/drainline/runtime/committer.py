@@ -11,7 +11,7 @@ from drainline.ports import Outgoing, Writer, WriterEnded
 from drainline.protocol.entries import Batch, Entry
 from drainline.runtime.context import Context
 from drainline.runtime.tasks import Pulse
-from drainline.wire import journal
+from drainline.wire import checkpoints, journal
 
 _RECORD_TARGET = 256 << 10
 _BACKLOG_LIMIT = 8 << 20
@@ -137,8 +137,9 @@ class Committer:
         return Batch(self.writer_id, self._sequences[partition], self._context.clock.now(), entries)
 
     def _record(self, partition: int, batch: Batch) -> Outgoing:
-        topic = self._context.names.journal
-        return Outgoing(topic, partition, self.writer_id.encode(), journal.encode_batch(batch))
+        topic, key = self._context.names.journal, self.writer_id.encode()
+        headers = checkpoints.headers_for(batch)
+        return Outgoing(topic, partition, key, journal.encode_batch(batch), headers=headers)
 
 
 @dataclass

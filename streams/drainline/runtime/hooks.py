@@ -9,7 +9,7 @@ from drainline.ports import Timer
 from drainline.runtime.context import Context
 from drainline.runtime.tasks import logger
 
-MOVED, IDLE, FENCED = "moved", "idle", "fenced"
+MOVED, IDLE, FENCED, DELETED = "moved", "idle", "fenced", "deleted"
 
 
 class OpenHook:

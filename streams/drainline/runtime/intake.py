@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from drainline.errors import ClusterError, InvalidInput
 from drainline.ports import Outgoing, OutOfRange, Reader, Record
 from drainline.protocol import limits
-from drainline.protocol.contents import Seen
+from drainline.protocol.cells import Seen
 from drainline.protocol.decide import admission, requests
 from drainline.protocol.entries import Admit, Dismiss, Entry, Intake, Lost
 from drainline.protocol.events import (

@@ -1,16 +1,53 @@
 """A worker's fold of one journal partition, and its copy on disk."""
 
+import asyncio
 import json
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from drainline.ports import Record, Store
 from drainline.protocol import fold
+from drainline.protocol.cells import SESSIONS
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Batch, Entry
+from drainline.protocol.decide.upkeep import Growth
+from drainline.protocol.entries import Batch, Checkpoint, Entry
 from drainline.protocol.state import PartitionState
-from drainline.runtime.overlay import Overlay
+from drainline.runtime.overlay import Overlay, Shelf, WriteThrough
 from drainline.wire import journal
 
-_STATE, _AHEAD, _TURN = b"p", b"a", b"t"
+_STATE, _AHEAD, _GROWTH, _TURN = b"p", b"a", b"g", b"t"
+
+
+class Stored(NamedTuple):
+    """The fold as the disk had it at one moment."""
+
+    state: PartitionState
+    ahead: list[int]
+    """The sequence numbers of this writer's batches that it has beyond `state.journal_offset`."""
+    cells: Iterator[tuple[bytes, bytes]]
+
+
+def stored_offset(store: Store, partition: int) -> int:
+    saved = Shelf(store, partition).get(_STATE)
+    return journal.decode_state(saved).journal_offset if saved else 0
+
+
+async def wipe(store: Store, partition: int) -> None:
+    cells = WriteThrough(store, partition)
+    cells.put(_STATE, None)  # First, so that a crash leaves nothing that passes for a fold.
+    for count, (key, _) in enumerate(cells.stored.scan(b"")):
+        cells.put(key, None)
+        if not count % 1000:
+            await asyncio.sleep(0)
+    cells.save()
+
+
+def adopt(cells: WriteThrough, state: PartitionState) -> None:
+    """Complete a fold whose contents are in these cells."""
+    for turn in state.turns.values():
+        cells.put(_TURN + turn.offset.to_bytes(8), journal.encode_open_turn(turn))
+    cells.put(_STATE, journal.encode_state(state, with_turns=False))
+    cells.save()
 
 
 class LocalFold:
@@ -24,10 +61,8 @@ class LocalFold:
     def __init__(self, store: Store, partition: int) -> None:
         self._cells = Overlay(store, partition)
         self.contents = Contents(self._cells)
-        saved = self._cells.get(_STATE)
-        self.state = journal.decode_state(saved) if saved else PartitionState(partition)
-        for data in self._cells.stored(_TURN):
-            self.state.add(journal.decode_open_turn(data))
+        self.state = self._stored_state(partition)
+        self.growth = Growth(*json.loads(self._cells.get(_GROWTH) or b"[]"))
         self._saved_turns = set(self.state.turns)
         self._touched: set[int] = set()
         self._ahead = {(w, n) for w, n in json.loads(self._cells.get(_AHEAD) or b"[]")}
@@ -46,10 +81,22 @@ class LocalFold:
 
     def unapplied(self, record: Record) -> Batch | None:
         """Decode a record that was read from the journal, unless it was applied early."""
+        self.growth.since = self.growth.since or record.timestamp
+        self.growth.added += len(record.value or b"")
         if self._ahead and (name := journal.peek_batch(record)) in self._ahead:
             self._ahead.remove(name)
             return None
-        return journal.decode_batch(self.state.partition, record)
+        batch = journal.decode_batch(self.state.partition, record)
+        if isinstance(entry := batch.entries[0], Checkpoint):
+            self.growth.added -= len(record.value or b"")
+            if entry.last:
+                self.growth = Growth(batch.at, entry.start + len(entry.data))
+        return batch
+
+    def stored(self) -> Stored:
+        shelf = self._cells.stored
+        ahead = [sequence for _, sequence in json.loads(shelf.get(_AHEAD) or b"[]")]
+        return Stored(self._stored_state(self.state.partition), ahead, shelf.scan(SESSIONS))
 
     def seal(self) -> None:
         """Set aside everything so far, to be stored by `flush`."""
@@ -64,7 +111,15 @@ class LocalFold:
         self._touched.clear()
         self._cells.put(_STATE, journal.encode_state(self.state, with_turns=False))
         self._cells.put(_AHEAD, json.dumps(sorted(self._ahead)).encode())
+        self._cells.put(_GROWTH, json.dumps([*vars(self.growth).values()]).encode())
         self._cells.seal()
 
     def flush(self) -> None:
         self._cells.flush()
+
+    def _stored_state(self, partition: int) -> PartitionState:
+        saved = self._cells.stored.get(_STATE)
+        state = journal.decode_state(saved) if saved else PartitionState(partition)
+        for _, data in self._cells.stored.scan(_TURN):
+            state.add(journal.decode_open_turn(data))
+        return state

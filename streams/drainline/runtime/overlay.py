@@ -1,10 +1,29 @@
 """One partition's keys: changes in memory, on top of what the store has."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from drainline.ports import Store
 
 Layer = dict[bytes, bytes | None]
+
+_WRITE_BATCH = 1 << 20
+
+
+class Shelf:
+    """One partition's keys in the store."""
+
+    def __init__(self, store: Store, partition: int) -> None:
+        self._store, self._prefix = store, partition.to_bytes(2)
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._store.get(self._prefix + key)
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """As of this call, however slowly it is read."""
+        skip, cells = len(self._prefix), self._store.scan(self._prefix + prefix)
+        begun = chain(list(islice(cells, 1)), cells)
+        return ((key[skip:], value) for key, value in begun)
 
 
 class Overlay:
@@ -12,6 +31,7 @@ class Overlay:
 
     def __init__(self, store: Store, partition: int) -> None:
         self._store, self._prefix = store, partition.to_bytes(2)
+        self.stored = Shelf(store, partition)
         self._fresh: Layer = {}
         self._sealed: Layer = {}
 
@@ -26,8 +46,12 @@ class Overlay:
     def put(self, key: bytes, value: bytes | None) -> None:
         self._fresh[self._prefix + key] = value
 
-    def stored(self, prefix: bytes) -> Iterator[bytes]:
-        return (value for _, value in self._store.scan(self._prefix + prefix))
+    def scan(self, prefix: bytes) -> list[tuple[bytes, bytes]]:
+        cells: Layer = dict(self.stored.scan(prefix))
+        full, skip = self._prefix + prefix, len(self._prefix)
+        for layer in (self._sealed, self._fresh):
+            cells |= {key[skip:]: value for key, value in layer.items() if key.startswith(full)}
+        return sorted((key, value) for key, value in cells.items() if value is not None)
 
     def seal(self) -> None:
         assert not self._sealed, "one transaction at a time"
@@ -36,3 +60,20 @@ class Overlay:
     def flush(self) -> None:
         self._store.write(self._sealed)
         self._sealed = {}
+
+
+class WriteThrough(Overlay):
+    """For filling a store from what is committed already, in bounded memory."""
+
+    _unflushed = 0
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        super().put(key, value)
+        self._unflushed += len(key) + len(value or b"") + 100
+        if self._unflushed > _WRITE_BATCH:
+            self.save()
+
+    def save(self) -> None:
+        self.seal()
+        self.flush()
+        self._unflushed = 0

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable
 
-from drainline.ports import Outgoing, Reader
+from drainline.ports import Outgoing, OutOfRange, Reader, WriterEnded
+from drainline.protocol.decide.upkeep import Growth
 from drainline.protocol.entries import Admit, Batch, Beat, Claim, Entry, Fenced, Finish, Signal
 from drainline.protocol.events import COMPLETED
 from drainline.protocol.state import OpenTurn, Party
 from drainline.runtime.committer import Committer, Draft, OnCommit, OnRefusal
 from drainline.runtime.context import Context
-from drainline.runtime.local_fold import LocalFold
+from drainline.runtime.local_fold import LocalFold, Stored
 from drainline.runtime.tasks import Pulse, logger, persist
 from drainline.wire import journal
 
@@ -51,6 +52,13 @@ class Replica:
     def behind(self) -> bool:
         """Whether something that this writer has committed is yet to be read back."""
         return self.committer.written.get(self.partition, -1) >= self.state.journal_offset
+
+    @property
+    def growth(self) -> Growth:
+        return self._fold.growth
+
+    def stored(self) -> Stored:
+        return self._fold.stored()
 
     def holds(self, session: str) -> bool:
         return self.state.holder(session) == self.writer
@@ -124,6 +132,10 @@ class Replica:
                     await asyncio.sleep(0)  # A long replay must not starve running turns.
                 self.state.journal_offset = fetch.end
                 self.changed.fire()
+        except OutOfRange as error:
+            if error.offset >= error.extent.start:
+                raise
+            raise WriterEnded(f"Partition {self.partition} was trimmed past this worker.") from None
         finally:
             feed.close()
 

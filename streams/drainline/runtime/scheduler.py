@@ -94,7 +94,11 @@ class Scheduler:
         """Stop users' code, with nothing more to be written."""
         for enforcer in list(self._attached.values()):
             self.detach(enforcer.replica)
-        for seat in self.seats:
+        for partition in {seat.partition for seat in self.seats}:
+            self.abandon(partition)
+
+    def abandon(self, partition: int) -> None:
+        for seat in self.seats.on(partition):
             if seat.attempt is not None:
                 seat.attempt.abandon()
             if seat.hook is not None:

@@ -22,9 +22,11 @@ from drainline.runtime.assignment import Assignment
 from drainline.runtime.context import Context
 from drainline.runtime.fences import Fences
 from drainline.runtime.intake import InputReader
+from drainline.runtime.orders import OrderReader
 from drainline.runtime.replica import Replica
 from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.tasks import Pulse, background, logger, persist
+from drainline.runtime.upkeep import Upkeep
 from drainline.runtime.watch import Watch
 
 _LOOK_FOR_RELEASE = 0.5
@@ -128,6 +130,9 @@ class Steward:
         async with background() as spawn:
             spawn(InputReader(self._context, replica, self._scheduler).run(self._reader))
             spawn(self._scheduler.wake_sleepers(replica))
+            upkeep = Upkeep(self._context, replica, self._scheduler.seats)
+            spawn(upkeep.run())
+            spawn(OrderReader(self._context, replica, upkeep).run(self._reader))
             await replica.changed.until(lambda: not self._wanted())
         # The policy that sends this worker away needs an acknowledgment, and no successor may come.
         self._acknowledge()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from drainline.ports import Reader
 from drainline.reading.scan import open_reader
@@ -9,6 +10,7 @@ from drainline.runtime.assignment import Assignment
 from drainline.runtime.committer import Committer
 from drainline.runtime.context import Context
 from drainline.runtime.fences import Fences
+from drainline.runtime.recovery import recover
 from drainline.runtime.replica import Replica
 from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.steward import Steward
@@ -32,10 +34,12 @@ class Term:
         self._context, self._committer, self._scheduler = context, committer, scheduler
         self._assignment, self._fences = assignment, fences
         self._estates, self._progress = estates, progress
+        self._attended: set[int] = set()
         self._stewards: dict[int, Steward] = {}
 
     def engaged(self, partitions: Sequence[int]) -> bool:
-        return any(p in self._stewards and self._stewards[p].engaged for p in partitions)
+        stewards = self._stewards
+        return any(stewards[p].engaged if p in stewards else p in self._estates for p in partitions)
 
     def look_again(self) -> None:
         for steward in self._stewards.values():
@@ -48,10 +52,11 @@ class Term:
             spawn(self._report_positions())
             while await self._progress.until(self._unattended):
                 for partition in sorted(self._unattended()):
-                    spawn(self._attend(self._appoint(partition, reader)))
+                    self._attended.add(partition)
+                    spawn(self._attend(partition, reader))
 
     def _unattended(self) -> set[int]:
-        return (self._assignment.wanted() | self._estates.keys()) - self._stewards.keys()
+        return (self._assignment.wanted() | self._estates.keys()) - self._attended
 
     def _appoint(self, partition: int, reader: Reader) -> Steward:
         self._stewards[partition] = Steward(
@@ -65,10 +70,14 @@ class Term:
         )
         return self._stewards[partition]
 
-    async def _attend(self, steward: Steward) -> None:
-        partition = steward.replica.partition
-        await steward.run(self._estates.setdefault(partition, []))
+    async def _attend(self, partition: int, reader: Reader) -> None:
+        abandon = (
+            partial(self._scheduler.abandon, partition) if partition in self._estates else None
+        )
+        await recover(self._context, reader, partition, abandon)
+        await self._appoint(partition, reader).run(self._estates.setdefault(partition, []))
         del self._stewards[partition], self._estates[partition]
+        self._attended.remove(partition)
         self._progress.fire()
 
     async def _report_positions(self) -> None:

@@ -14,7 +14,7 @@ _SCOPE = "worker partition partitions session all"
 _FORMS = {
     "init": "pool_id partition_count format | schema_registry min_workers",
     "bind": "turns_id journal_id |",
-    "config": "min_workers |",
+    "config": "| min_workers audit_window",
     "hello": "worker process writer version |",
     "goodbye": "process writer |",
     "fence": "worker |",

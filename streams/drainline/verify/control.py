@@ -67,7 +67,7 @@ class ControlLog:
         self.reports: list[DrainedReport] = []
         self.verdicts: dict[tuple[str, int, int, str], Verdict] = {}
         """The first for each session, input offset, attempt and effect."""
-        self._budget = 1
+        self._budget, self._window = 1, commands.milliseconds("7d")
         self._in_force: dict[str, Restriction] = {}
         self._workers: dict[str, str] = {}
         """By process, in the order of each one's first hello or last goodbye."""
@@ -123,8 +123,11 @@ class ControlLog:
         return False
 
     def _on_config(self, command: Plain, record: Record) -> bool:
-        need(self.partitions and 0 <= command["min_workers"] != self._budget)
-        self._budget = command["min_workers"]
+        budget, window = command.get("min_workers", self._budget), self._window
+        if "audit_window" in command:
+            window = commands.milliseconds(command["audit_window"])
+        need(self.partitions and budget >= 0 and (budget, window) != (self._budget, self._window))
+        self._budget, self._window = budget, window
         return True
 
     def _on_hello(self, command: Plain, record: Record) -> bool:

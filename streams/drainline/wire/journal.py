@@ -7,14 +7,26 @@ import fastavro
 
 from drainline.errors import InvalidInput, NewerFormat, UnreadableLog
 from drainline.ports import Record
-from drainline.protocol.entries import Admit, Batch, Change, Entry, Finish, Inherit, Release
+from drainline.protocol.entries import (
+    Admit,
+    Batch,
+    Change,
+    Entry,
+    Finish,
+    Forget,
+    Image,
+    Inherit,
+    Release,
+    SeenId,
+    TurnPart,
+)
 from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Scope
 from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, Tally
 from drainline.wire import avro
 
 _POLICY = (Policy, Cordon, Scope, AcceptedLoss)
 _JOURNAL = avro.load("journal")
-_BATCH = avro.Codec(_JOURNAL, (Batch, Change, *get_args(Entry), *_POLICY))
+_BATCH = avro.Codec(_JOURNAL, (Batch, Change, SeenId, TurnPart, *get_args(Entry), *_POLICY))
 _HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][1:3]})
 _PARTITION = avro.load("partition")
 _SNAPSHOT = avro.Codec(_PARTITION, (Snapshot, PartitionState, Party, Tally, OpenTurn, *_POLICY))
@@ -59,6 +71,10 @@ def size_of(entry: Entry) -> int:
         return len(entry.input.encode()) + len(entry.metadata.encode()) + 700
     if isinstance(entry, Finish):
         return len(entry.event) + entry.change.size() + 64
+    if isinstance(entry, Image):
+        return entry.size()
+    if isinstance(entry, Forget):
+        return sum(len(id.encode()) + 4 for id in entry.turn_ids) + 320
     if isinstance(entry, Release | Inherit):
         return 260 * len(entry.keeps if isinstance(entry, Release) else entry.sessions) + 64
     texts = (value for value in vars(entry).values() if isinstance(value, str))
@@ -83,3 +99,15 @@ def encode_open_turn(turn: OpenTurn) -> bytes:
 def decode_open_turn(data: bytes) -> OpenTurn:
     turn: OpenTurn = _TURN.decode(data)
     return turn
+
+
+def encode_image(image: Image) -> bytes:
+    """As a batch of nobody's, so that it has the journal's format version."""
+    return _BATCH.encode(Batch("", 0, 0, [image]))
+
+
+def decode_image(data: bytes) -> Image:
+    match _BATCH.decode(data).entries:
+        case [Image() as image]:
+            return image
+    raise InvalidInput("The value is not the image of a session.")

@@ -10,6 +10,7 @@ class Names:
         self.journal = f"{pool}.journal"
         self.completions = f"{pool}.completions"
         self.control = f"{pool}.control"
+        self.maintenance = f"{pool}.maintenance"
         self.frontiers = f"{pool}.frontiers"
         self.chunks = f"{pool}.chunks"
         self.changelog = f"{pool}.ledger-changelog"

@@ -2,16 +2,12 @@
 
 from drainline.errors import UnreadableLog
 from drainline.protocol import fold
+from drainline.protocol.cells import MemoryCells
 from drainline.protocol.contents import Contents
 from drainline.protocol.state import PartitionState
 from drainline.runtime.local_fold import LocalFold
 from drainline.wire.journal import decode_batch
 from tests.simulation.network import NAMES
-
-
-class _Cells(dict):
-    def put(self, key, value):
-        self[key] = value
 
 
 def check(world):
@@ -20,7 +16,7 @@ def check(world):
         partition = journal.number
         undecided = {offset for offsets in journal.open.values() for offset in offsets}
         records = [record for record in journal.slots if record and record.offset not in undecided]
-        state, cells = PartitionState(partition), _Cells()
+        state, cells = PartitionState(partition), MemoryCells()
         for record in records:
             fold.apply_batch(state, record.offset, decode_batch(partition, record), Contents(cells))
         fresh = _comparable(state, {key: value for key, value in cells.items() if value})

@@ -28,6 +28,7 @@ class Command:
     drain: str | None = None
     through: int | None = None
     min_workers: int | None = None
+    audit_window: float | str | None = None
     offset: int | None = None
     attempt: int | None = None
     effect: str | None = None
@@ -56,7 +57,7 @@ _SCOPE = {"worker", "partition", "partitions", "session", "all"}
 _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "init": ({"pool_id", "partition_count", "format"}, {"schema_registry", "min_workers"}),
     "bind": ({"turns_id", "journal_id"}, set()),
-    "config": ({"min_workers"}, set()),
+    "config": (set(), {"min_workers", "audit_window"}),
     "hello": ({"worker", "process", "writer", "version"}, set()),
     "goodbye": ({"process", "writer"}, set()),
     "cordon": (set(), _SCOPE | {"stage", "reject", "ignore_budget"}),

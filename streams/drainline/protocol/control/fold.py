@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from drainline.errors import InvalidInput
-from drainline.protocol import jsonvalue, limits
+from drainline.protocol import durations, jsonvalue, limits
 from drainline.protocol.control import cordons
 from drainline.protocol.control.commands import Command, check_fields
 from drainline.protocol.control.cordons import Effect, Record
@@ -76,9 +76,18 @@ def _bind(state: ControlState, record: Record) -> Effect:
 
 
 def _config(state: ControlState, record: Record) -> Effect:
-    before, after = state.settings.min_workers, _min_workers(record.command)
-    state.settings.min_workers = after
-    return Effect(f"min_workers is {after}.", changed=before != after)
+    command, before = record.command, state.settings
+    after, said = replace(before), []
+    if command.min_workers is not None:
+        after.min_workers = _min_workers(command)
+        said.append(f"min_workers is {after.min_workers}.")
+    if command.audit_window is not None:
+        after.audit_window_ms = durations.to_ms(command.audit_window, "audit_window")
+        said.append(f"audit_window is {durations.describe(after.audit_window_ms)}.")
+    if not said:
+        raise InvalidInput("config needs min_workers or audit_window. Add one.")
+    state.recorded = after
+    return Effect(" ".join(said), changed=before != after)
 
 
 def _min_workers(command: Command) -> int:

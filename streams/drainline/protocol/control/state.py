@@ -20,6 +20,8 @@ class Settings:
     format: str
     min_workers: int = 1
     schema_registry: bool = False
+    audit_window_ms: int = 7 * 86_400_000
+    """How much of the journal a trim leaves."""
 
 
 @dataclass

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from drainline.protocol import limits
-from drainline.protocol.contents import Contents, Seen
+from drainline.protocol.cells import Seen
+from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Admit, Cancel, Unhold
 from drainline.protocol.events import REJECT, Submission
 from drainline.protocol.policy import Cordon
@@ -48,13 +49,21 @@ def retry(state: PartitionState, contents: Contents, arrival: Arrival, now: int)
     seen = contents.seen(session, turn_id, now)
     if seen is None:
         return unknown_turn(session, turn_id)
-    if seen.root < 0:
-        how = "is still open" if seen.offset in state.turns else "has completed"
+    if how := why_no_retry(state, contents, session, seen):
         return Refusal(f"Turn {turn_id!r} {how}, so there is nothing to retry.")
     entry = _enqueue(state, contents, arrival, now)
     if isinstance(entry, Admit):
         entry.retry_of, entry.root = seen.offset, seen.root
     return entry
+
+
+def why_no_retry(state: PartitionState, contents: Contents, session: str, seen: Seen) -> str | None:
+    if seen.offset < 0:
+        return "ran before its session was imported"
+    if seen.root < 0:
+        turn = state.turns.get(seen.offset)
+        return "has completed" if turn is None else f"is still open ({turn.status})"
+    return None if contents.has_input(session, seen.offset) else "was deleted with its session"
 
 
 def unknown_turn(session: str, turn_id: str) -> Refusal:

@@ -8,7 +8,7 @@ from typing import Any
 
 from drainline.protocol import entries as e
 from drainline.protocol.contents import Contents
-from drainline.protocol.fold import intake, ownership, turns
+from drainline.protocol.fold import intake, ownership, sessions, turns
 from drainline.protocol.state import PartitionState
 
 _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] = {
@@ -37,6 +37,11 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Unresolved: turns.unresolved,
     e.Interrupt: turns.interrupt,
     e.Finish: turns.finish,
+    e.Image: sessions.install,
+    e.Drop: sessions.drop,
+    e.Forget: sessions.forget,
+    e.Served: sessions.served,
+    e.Checkpoint: ownership.beat,  # It repeats what the fold knows already.
 }
 
 FREEING = (e.Claim, e.Release, e.Fenced, e.Inherit)
@@ -48,6 +53,12 @@ def apply(
 ) -> bool:
     """Apply one entry, and return False if it is void. The ledger folds without `contents`."""
     return _RULES[type(entry)](state, writer, entry, contents)
+
+
+def session_of(state: PartitionState, entry: e.Entry) -> str | None:
+    """The one session whose contents an entry may change. Ask before it is applied."""
+    turn = state.turns.get(getattr(entry, "offset", -1))
+    return turn.session if turn else getattr(entry, "session", None)
 
 
 def apply_batch(

@@ -72,7 +72,7 @@ def park(state: PartitionState, writer: str, entry: Park, contents: Contents | N
     if turn is None or turn.status != RUNNING or turn.pending:
         return False
     state.block(turn, PARKED, entry.waits)
-    turn.wake_at, turn.signals_seen = entry.until, entry.signals_seen
+    turn.parked_at, turn.wake_at, turn.signals_seen = entry.at, entry.until, entry.signals_seen
     turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
     if contents is not None:
         contents.annotate(turn, entry.annotations)

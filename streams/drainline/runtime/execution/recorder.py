@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 from drainline.errors import InvalidInput
-from drainline.protocol import limits
+from drainline.protocol import limits, tokens
 from drainline.protocol.entries import Mark, Signal, Start, Wait
 from drainline.protocol.state import OpenTurn
 from drainline.protocol.trace import Trace
@@ -27,6 +27,7 @@ class Recorder:
         self._written: list[Mark] = []
         self._durable = -1
         """How many of those are committed, or -1 until the start is."""
+        self._generation = replica.state.generation
         self._offset = self._token = 0
         self._progress = Pulse()
         start = Start(turn.offset, turn.attempt + 1, context.clock.now())
@@ -81,7 +82,7 @@ class Recorder:
         """Commit a mark, whose offset is higher than any token that this session has had."""
         self.write(mark)
         await self.durable()
-        self._token = self._offset
+        self._token = tokens.token(self._generation, self._offset)
         self.on_token(self._token)
         return self._token
 
@@ -102,6 +103,6 @@ class Recorder:
 
     def _confirm(self, count: int, offset: int) -> None:
         if self._durable < 0:
-            self._token = offset
+            self._token = tokens.token(self._generation, offset)
         self._durable, self._offset = count, offset
         self._progress.fire()

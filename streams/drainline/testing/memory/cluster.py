@@ -8,6 +8,7 @@ from drainline.protocol.limits import MIB
 from drainline.runtime.tasks import Pulse
 from drainline.testing.memory.group import Group
 from drainline.wire.names import Names
+from drainline.wire.topics import specs
 
 _FETCH_SIZE = 1000
 
@@ -48,9 +49,8 @@ class MemoryCluster:
         self._transactions: dict[str, list[Partition]] = {}
 
     def create_topics(self, names: Names, partitions: int) -> None:
-        for topic in (names.turns, names.journal, names.completions, names.frontiers, names.chunks):
-            self.create_topic(topic, partitions)
-        self.create_topic(names.control)
+        for spec in specs():
+            self.create_topic(spec.name(names.pool), spec.partitions or partitions)
 
     def create_topic(self, topic: str, partitions: int = 1) -> None:
         self.topics[topic] = [Partition(topic, number) for number in range(partitions)]
@@ -81,8 +81,9 @@ class MemoryCluster:
         self._end(writer, committed=False)
 
     def delete_records(self, topic: str, partition: int, before: int) -> None:
-        self.topics[topic][partition].start = before
-        self.topics[topic][partition].grown.fire()
+        found = self.topics[topic][partition]
+        found.start = max(found.start, before)
+        found.grown.fire()
 
     def _check(self, writer: str) -> None:
         if writer in self._fenced:

@@ -53,6 +53,10 @@ class MemoryLog:
         await self.hop()
         return offset
 
+    async def trim(self, topic: str, partition: int, before: int) -> None:
+        await self.hop()
+        self.cluster.delete_records(topic, partition, before)
+
     def reader(self) -> "MemoryReader":
         return MemoryReader(self)
 

@@ -1,0 +1,148 @@
+"""`session show`, `export`, `import` and `delete`, and `trim`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from drainline.cli import output
+from drainline.cli.operating import Reason, operate
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+from drainline.errors import DrainlineError
+from drainline.protocol import jsonvalue
+
+if TYPE_CHECKING:
+    from drainline.ops.ordering import OrderResult
+
+_ITEMS_SHOWN = 10
+_WIDTH = 200
+_PENDING = "No owner has answered. The next one carries it out, if that is within a day."
+_KEPT_FOR = {
+    "checkpoint": "after the newest checkpoint",
+    "audit-window": "for the audit window",
+    "ledger": "until a ledger has folded it",
+}
+
+
+def show(
+    pool: PoolName,
+    session: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Show a session's state, the end of its history, and its open turns. `--json` has all."""
+    view = operate(pool, bootstrap, kafka_config, lambda operator: operator.session(session))
+    if as_json:
+        output.print_json(view)
+        return
+    used = "no data" if view.used_at is None else f"last used {output.clock_time(view.used_at)}"
+    size = output.count(view.size, "byte")
+    output.say(f"Session {view.id!r} on partition {view.partition}: {used}, {size}.")
+    output.say(f"State: {output.count(len(view.state), 'key')}")
+    for key, value in view.state.items():
+        output.say(_short(f"  {key} = {jsonvalue.dumps(value)}"))
+    output.say(f"History: {output.count(len(view.history), 'item')}")
+    for index in range(len(view.history))[-_ITEMS_SHOWN:]:
+        output.say(_short(f"  {index}: {jsonvalue.dumps(view.history[index])}"))
+    output.say(f"Open turns: {len(view.open_turns):,}")
+    for turn in view.open_turns[:_ITEMS_SHOWN]:
+        output.say(f"  {turn.turn_id}: {turn.status}")
+
+
+def export(
+    pool: PoolName,
+    sessions: Annotated[
+        list[str] | None, typer.Argument(metavar="[SESSION]...", help="Sessions' ids.")
+    ] = None,
+    all: Annotated[bool, typer.Option("--all", help="Every session of the pool.")] = False,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", dir_okay=False, help="Default: standard output."),
+    ] = None,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Write sessions as JSON Lines, with their dedup windows and tokens. None may be busy."""
+    if bool(sessions) == all:
+        raise typer.BadParameter("Name sessions, or give --all.")
+    target = sys.stdout.buffer if file is None or str(file) == "-" else file
+    count = operate(
+        pool, bootstrap, kafka_config, lambda o: o.export_sessions(target, sessions or None)
+    )
+    sys.stdout.flush()
+    output.note(f"Exported {output.count(count, 'session')}.")
+
+
+def take_in(
+    pool: PoolName,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", dir_okay=False, help="An export, or `-` for stdin.")
+    ],
+    reason: Reason = None,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Add the sessions of an export. Repeating it is harmless. A worker must be running."""
+    source = sys.stdin.buffer if str(file) == "-" else file
+    results = operate(
+        pool, bootstrap, kafka_config, lambda o: o.import_sessions(source, reason=reason)
+    )
+    _report(results, "Imported", "already here", as_json)
+
+
+def delete(
+    pool: PoolName,
+    sessions: Annotated[list[str], typer.Argument(metavar="SESSION...", help="Sessions' ids.")],
+    reason: Reason = None,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Delete sessions' state and history. A worker must be running."""
+    results = operate(
+        pool, bootstrap, kafka_config, lambda o: o.delete_sessions(sessions, reason=reason)
+    )
+    _report(results, "Deleted", "already empty", as_json)
+
+
+def trim(
+    pool: PoolName,
+    checkpoint: Annotated[
+        bool, typer.Option("--checkpoint", help="First have every owner write a checkpoint.")
+    ] = False,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Delete old journal records now. The ledger also does this by itself."""
+    done = operate(pool, bootstrap, kafka_config, lambda o: o.trim(checkpoint=checkpoint))
+    if as_json:
+        output.print_json({"partitions": done})
+        return
+    output.print_table(
+        ["partition", "deleted", "start", "end", "the rest is kept"],
+        [(t.partition, f"{t.deleted:,}", t.start, t.end, _KEPT_FOR[t.kept_for]) for t in done],
+    )
+
+
+def _report(results: "list[OrderResult]", verb: str, unchanged: str, as_json: bool) -> None:
+    counts = Counter(result.result for result in results)
+    if as_json:
+        for result in results:
+            output.print_json(result)
+    else:
+        for result in results:
+            if result.result in ("refused", "pending"):
+                output.note(f"Session {result.session!r}: {result.detail or _PENDING}")
+        also = f", and {counts['unchanged']:,} {unchanged}" if counts["unchanged"] else ""
+        output.say(f"{verb} {output.count(counts['done'], 'session')}{also}.")
+    if left := counts["refused"] + counts["pending"]:
+        raise DrainlineError(f"Not {verb.lower()}: {output.count(left, 'session')}. See above.")
+
+
+def _short(line: str) -> str:
+    return line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."

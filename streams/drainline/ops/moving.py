@@ -1,0 +1,123 @@
+"""Export sessions to a file, and import them from one."""
+
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from typing import BinaryIO
+
+from drainline.errors import InvalidInput
+from drainline.ops import ordering
+from drainline.ops.commanding import Desk
+from drainline.ops.ordering import OrderResult, Parcel
+from drainline.ops.sessions import records
+from drainline.protocol import tokens
+from drainline.protocol.cells import SESSIONS, MemoryCells
+from drainline.protocol.contents import Contents
+from drainline.protocol.entries import Image
+from drainline.protocol.homes import home
+from drainline.protocol.images import images_of
+from drainline.protocol.limits import check_id
+from drainline.protocol.orders import IMPORT
+from drainline.protocol.state import PartitionState
+from drainline.reading.journal import Journal
+from drainline.reading.scan import open_reader
+from drainline.runtime.overlay import WriteThrough
+from drainline.store import open_store
+from drainline.wire import exports
+from drainline.wire.journal import encode_image
+
+_ANONYMOUS = re.compile(r"@\d+:\d+").fullmatch
+
+
+async def export(desk: Desk, file: BinaryIO, sessions: Sequence[str] | None, now: int) -> int:
+    """Write the named sessions, or all, and return how many. A failure leaves no last line."""
+    count = desk.control.state.settings.partitions
+    wanted: dict[int, set[str]] = defaultdict(set)
+    for session in sessions or ():
+        wanted[home(check_id(session, "session id"), count)].add(session)
+    written = 0
+    file.write(exports.opening(desk.names.pool, now))
+    for partition in range(count) if sessions is None else sorted(wanted):
+        named = None if sessions is None else wanted[partition]
+        # A partition may hold more than fits into memory.
+        with tempfile.TemporaryDirectory(prefix="drainline-") as path, open_store(path) as store:
+            cells = WriteThrough(store, partition)
+            journal = Journal(desk.log, desk.names, partition, named, cells)
+            state = (await journal.catch_up(patient=True)).state
+            await _check_at_rest(desk, state, named)
+            cells.save()
+            if missing := sorted(s for s in named or () if not journal.contents.knows(s)):
+                raise InvalidInput(f"There is no session {missing[0]!r}. Check its id.")
+            token = tokens.token(state.generation, state.journal_offset)
+            for _, pieces in groupby(images_of(cells.stored.scan(SESSIONS)), attrgetter("session")):
+                image = _portable(pieces, token, now)
+                if image.seen or image.used_at is not None:
+                    file.write(exports.line(image))
+                    written += 1
+    file.write(exports.closing())
+    return written
+
+
+async def take_in(
+    desk: Desk, file: BinaryIO, by: str | None, reason: str | None
+) -> list[OrderResult]:
+    """Nothing is sent unless the whole file is sound."""
+    count = desk.control.state.settings.partitions
+
+    def parcels(images: Iterable[Image]) -> Iterator[Parcel]:
+        for image in images:
+            order = ordering.new_order(IMPORT, image.session, by, reason)
+            yield Parcel(home(image.session, count), order, [*map(encode_image, _pieces(image))])
+
+    with tempfile.TemporaryFile() as copy:  # A pipe cannot be read twice, and a file can change.
+        shutil.copyfileobj(file, copy)
+        for _ in exports.read(copy):
+            pass
+        return await ordering.deliver(desk, parcels(exports.read(copy)))
+
+
+async def _check_at_rest(desk: Desk, state: PartitionState, named: set[str] | None) -> None:
+    """An open turn cannot move, because its effects' keys would change."""
+    for session, queue in state.queues.items():
+        if named is None or session in named:
+            turn = next(iter(queue.values()))
+            raise InvalidInput(
+                f"Session {session!r} cannot be exported: its turn {turn.turn_id!r} is open "
+                f"({turn.status}). Stop its clients, and let its turns end or cancel them."
+            )
+    async with open_reader(desk.log) as reader:
+        topic = desk.names.turns
+        async for record in records(desk.log, reader, topic, state.partition, state.position):
+            session = (record.key or b"").decode(errors="replace")
+            if named is None or session in named:
+                raise InvalidInput(
+                    f"Session {session!r:.300} cannot be exported: no worker has read its newest "
+                    "input. Stop its clients, and see that a worker runs."
+                )
+
+
+def _portable(pieces: Iterable[Image], token: int, now: int) -> Image:
+    """One image, without what has meaning only here: expired ids and ids made from offsets."""
+    whole = Image("", token=token)
+    for piece in pieces:
+        whole.session = piece.session
+        if piece.used_at is not None:
+            whole.used_at, whole.previous = piece.used_at, piece.previous
+        whole.keys += piece.keys
+        whole.values |= piece.values
+        whole.seen += (s for s in piece.seen if s.until > now and not _ANONYMOUS(s.turn_id))
+        whole.places += piece.places
+        whole.items += piece.items
+    # Keys sort a negative place after the others.
+    whole.items = [item for _, item in sorted(zip(whole.places, whole.items, strict=True))]
+    return whole
+
+
+def _pieces(image: Image) -> list[Image]:
+    Contents(cells := MemoryCells()).install(image)
+    return [replace(piece, token=image.token) for piece in images_of(cells.scan(b""))] or [image]

@@ -1,0 +1,102 @@
+"""Send orders to partitions' owners, and hear their answers in the journal."""
+
+import asyncio
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from drainline.errors import InvalidInput
+from drainline.ops.commanding import Desk
+from drainline.ports import Outgoing, Reader
+from drainline.protocol.entries import Checkpoint, Served
+from drainline.protocol.orders import Order
+from drainline.reading.scan import open_reader
+from drainline.wire import frames
+from drainline.wire.journal import decode_batch
+from drainline.wire.orders import encode_order
+
+DONE, UNCHANGED, REFUSED, PENDING = "done", "unchanged", "refused", "pending"
+
+_SLICE = 256 << 10
+_IN_FLIGHT = 64
+_PATIENCE = 60.0
+"""Seconds for which an owner may show no progress. A takeover fits into that."""
+
+
+@dataclass
+class OrderResult:
+    partition: int
+    session: str | None
+    result: str = PENDING
+    """done, unchanged, refused, or pending: the next owner carries it out, within a day."""
+    detail: str | None = None
+    """Why it was refused."""
+
+
+class Parcel(NamedTuple):
+    partition: int
+    order: Order
+    values: Sequence[bytes] = ()
+
+
+def new_order(kind: str, session: str | None, by: str | None, reason: str | None) -> Order:
+    return Order(uuid.uuid4().hex, kind, session, by, reason)
+
+
+async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[OrderResult]:
+    log, names = desk.log, desk.names
+    state = await desk.control.refresh()
+    if not state.serving():
+        raise InvalidInput(
+            f"No worker serves {names.pool}, and only a partition's owner can do this. Start one, "
+            "then try again."
+        )
+    before = await log.extents(names.journal, range(state.settings.partitions))
+    results: list[OrderResult] = []
+    awaited: dict[int, dict[int, OrderResult]] = defaultdict(dict)
+    waiting: list[tuple[Outgoing, OrderResult | None]] = []
+
+    async def flush() -> None:
+        offsets = await asyncio.gather(*(log.append(record) for record, _ in waiting))
+        for (record, result), offset in zip(waiting, offsets, strict=True):
+            if result is not None:
+                awaited[record.partition][offset] = result
+        waiting.clear()
+
+    for partition, order, values in parcels:
+        results.append(OrderResult(partition, order.session))
+        for start, last, data in frames.slices(values, _SLICE):
+            value = encode_order(replace(order, start=start, last=last, data=data))
+            record = Outgoing(names.maintenance, partition, None, value)
+            waiting.append((record, results[-1] if last else None))
+            if len(waiting) == _IN_FLIGHT:
+                await flush()
+    await flush()
+    async with open_reader(log) as reader:
+        await asyncio.gather(
+            *(_hear(reader, names.journal, p, before[p].stable, awaited[p]) for p in awaited)
+        )
+    return results
+
+
+async def _hear(
+    reader: Reader, topic: str, partition: int, start: int, awaited: dict[int, OrderResult]
+) -> None:
+    feed, now = reader.follow(topic, partition, start), asyncio.get_running_loop().time
+    try:
+        async with asyncio.timeout(_PATIENCE) as patience:
+            while awaited:
+                for record in (await feed.next()).records:
+                    for entry in decode_batch(partition, record).entries:
+                        if isinstance(entry, Served | Checkpoint):
+                            patience.reschedule(now() + _PATIENCE)
+                        if isinstance(entry, Served) and (told := awaited.pop(entry.order, None)):
+                            done = DONE if entry.changed else UNCHANGED
+                            told.result = REFUSED if entry.refusal else done
+                            told.detail = entry.refusal
+    except TimeoutError:
+        return
+    finally:
+        feed.close()

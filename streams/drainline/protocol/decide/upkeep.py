@@ -1,0 +1,74 @@
+"""When to checkpoint, and what may be deleted or imported."""
+
+from dataclasses import dataclass, replace
+
+from drainline.protocol import limits, tokens
+from drainline.protocol.contents import Contents
+from drainline.protocol.decide.admission import Refusal
+from drainline.protocol.entries import Drop, Image
+from drainline.protocol.evidence import some
+from drainline.protocol.state import PartitionState
+
+DAY_MS = 86_400_000
+LEAST_GROWTH = 4 * limits.MIB
+
+
+@dataclass
+class Growth:
+    """How a journal has grown since its last complete checkpoint, or since it began."""
+
+    since: int = 0
+    """Epoch ms."""
+    base: int = 0
+    """The bytes of that checkpoint."""
+    added: int = 0
+
+    def checkpoint_at(self) -> int | None:
+        """When the journal has doubled, or daily, so that what was deleted can be trimmed."""
+        if self.added >= max(self.base, LEAST_GROWTH):
+            return 0
+        return self.since + DAY_MS if self.added else None
+
+
+def sweep_interval(session_ttl_ms: int | None) -> int:
+    return DAY_MS if session_ttl_ms is None else min(max(session_ttl_ms // 10, 1000), DAY_MS)
+
+
+def expire(
+    state: PartitionState, contents: Contents, session: str, used_before: int
+) -> Drop | None:
+    head = contents.head(session)
+    idle = head is not None and head.used_at <= used_before and state.at_rest(session)
+    return Drop(session) if idle else None
+
+
+def delete(state: PartitionState, contents: Contents, session: str) -> list[Drop] | Refusal:
+    if not contents.knows(session):
+        return Refusal("There is no such session. Check its id with `drainline turns`.")
+    return _busy(state, session) or ([Drop(session)] if contents.has_data(session) else [])
+
+
+def take_in(
+    state: PartitionState, contents: Contents, session: str, images: list[Image], now: int
+) -> list[Image] | Refusal:
+    """The entries that import a session. There are none if it is here already, unchanged."""
+    if refusal := _busy(state, session):
+        return refusal
+    if any(tokens.generation_above(image.token) > tokens.LAST_GENERATION for image in images):
+        return Refusal("Its token is so high that no higher one is left. Use a new session id.")
+    if head := contents.head(session):
+        if any((i.used_at, i.previous) == (head.used_at, head.previous) for i in images):
+            return []
+        return Refusal("The pool has another session of this id. Delete that one first.")
+    return [
+        replace(i, seen=[s for s in i.seen if not contents.seen(session, s.turn_id, now)])
+        for i in images
+    ]
+
+
+def _busy(state: PartitionState, session: str) -> Refusal | None:
+    if queue := state.queues.get(session):
+        return Refusal(f"It has {some(len(queue), 'open turn')}. Cancel or finish them first.")
+    if session in state.keepers:
+        return Refusal("It is moving between workers. Try again in a moment.")
+    return None

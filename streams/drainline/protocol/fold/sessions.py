@@ -1,0 +1,39 @@
+"""What the owner does to sessions between their turns."""
+
+from drainline.protocol.contents import Contents
+from drainline.protocol.entries import Drop, Forget, Image, Served
+from drainline.protocol.state import PartitionState
+from drainline.protocol.tokens import generation_above
+
+
+def install(state: PartitionState, writer: str, entry: Image, contents: Contents | None) -> bool:
+    if writer != state.owner or not state.at_rest(entry.session):
+        return False
+    state.generation = max(state.generation, generation_above(entry.token))
+    if contents is not None:
+        contents.install(entry)
+    return True
+
+
+def drop(state: PartitionState, writer: str, entry: Drop, contents: Contents | None) -> bool:
+    if writer != state.owner or not state.at_rest(entry.session):
+        return False
+    if contents is not None:
+        contents.drop(entry.session)
+    return True
+
+
+def forget(state: PartitionState, writer: str, entry: Forget, contents: Contents | None) -> bool:
+    if writer != state.owner or entry.session in state.keepers:
+        return False
+    if contents is not None:
+        for turn_id in entry.turn_ids:
+            contents.forget(entry.session, turn_id, entry.at)
+    return True
+
+
+def served(state: PartitionState, writer: str, entry: Served, _: Contents | None) -> bool:
+    if writer != state.owner:
+        return False
+    state.next_order = entry.order + 1
+    return True

@@ -1,0 +1,150 @@
+"""The export file: JSON Lines, with a line for each session between a first and a last line."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from drainline.errors import DrainlineError, InvalidInput
+from drainline.protocol import jsonvalue, limits, tokens
+from drainline.protocol.entries import Image, SeenId
+from drainline.wire.events import decode_completion, encode_completion
+
+FORMAT = 1
+_OPENING, _CLOSING = "drainline_export", "drainline_export_end"
+_LONGEST_LINE = 3 * limits.MAX_SESSION
+_FIELDS = {"session", "token", "used_at", "state", "history", "previous", "turn_ids"}
+_LATEST = 1 << 62
+
+
+def opening(pool: str, at: int) -> bytes:
+    return f"{jsonvalue.dumps({_OPENING: FORMAT, 'pool': pool, 'exported_at': at})}\n".encode()
+
+
+def closing() -> bytes:
+    return f"{jsonvalue.dumps({_CLOSING: True})}\n".encode()
+
+
+def line(image: Image) -> bytes:
+    """One whole session. Its values are copied as they are, never decoded."""
+    state = (jsonvalue.dumps(key).encode() + b":" + image.values[key] for key in image.keys)
+    previous = image.previous and encode_completion(decode_completion(image.previous), "json")
+    fields = {
+        b"session": jsonvalue.dumps(image.session).encode(),
+        b"token": b'"%d"' % image.token,  # Text, because many tools round numbers above 2**53.
+        b"used_at": jsonvalue.dumps(image.used_at).encode(),
+        b"state": b"{%b}" % b",".join(state),
+        b"history": b"[%b]" % b",".join(image.items),
+        b"previous": previous or b"null",
+        b"turn_ids": jsonvalue.dumps({s.turn_id: s.until for s in image.seen}).encode(),
+    }
+    return b"{%b}\n" % b",".join(b'"%b":%b' % field for field in fields.items())
+
+
+def read(file: BinaryIO) -> Iterator[Image]:
+    """Each session of one export, or of several joined. A fault raises, naming its line."""
+    file.seek(0)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding)
+    number, inside, ended, lines = 0, False, False, dict[str, int]()
+    try:
+        while (number := number + 1) and (row := text.readline(_LONGEST_LINE)):
+            if len(row) == _LONGEST_LINE:
+                raise InvalidInput(f"It is longer than {_LONGEST_LINE:,} characters.")
+            if not (row := row.strip().removeprefix("\ufeff")):
+                continue
+            fields = _object(row)
+            if not inside:
+                _check_opening(fields)
+                inside = True
+            elif _OPENING in fields:
+                raise InvalidInput("A new export begins, but the last was cut short.")
+            elif _CLOSING in fields:
+                inside, ended = False, True
+            else:
+                image = _image(fields)
+                if (first := lines.setdefault(image.session, number)) != number:
+                    raise InvalidInput(f"Session {image.session!r} is also on line {first}.")
+                yield image
+    except UnicodeError:
+        raise InvalidInput(f"The export is not {encoding} text. Export it again.") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"Line {number} of the export is refused. {error}") from None
+    finally:
+        text.detach()
+    if inside or not ended:
+        raise InvalidInput("The export is empty or cut short: its last line is missing. Redo it.")
+
+
+def _object(row: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(row)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"It is not JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise InvalidInput("It is not a JSON object.")
+    return fields
+
+
+def _check_opening(fields: dict[str, Any]) -> None:
+    format = fields.get(_OPENING)
+    if type(format) is not int or format < 1:
+        raise InvalidInput("No export begins so. Make the file with `drainline session export`.")
+    if format > FORMAT:
+        raise InvalidInput(f"It has format {format}, from a newer Drainline. Upgrade to read it.")
+
+
+def _image(fields: dict[str, Any]) -> Image:
+    if odd := fields.keys() ^ _FIELDS:
+        name = min(odd)
+        raise InvalidInput(
+            f"Its field {name!r:.60} is {'unknown' if name in fields else 'missing'}."
+        )
+    image = Image(limits.check_id(fields["session"], "session id"), token=_token(fields["token"]))
+    for turn_id, until in _typed(fields, "turn_ids", dict, "an object").items():
+        limits.check_id(turn_id, "turn_id")
+        image.seen.append(SeenId(turn_id, -1, 0, _time(until, "A turn id's end"), -1))
+    state = _typed(fields, "state", dict, "an object")
+    image.keys = list(state)
+    if any(limits.clip(key[:4000]) != key[:4000] for key in image.keys):
+        raise InvalidInput("A key of its state is not valid Unicode.")
+    image.values = {key: _value(value) for key, value in state.items()}
+    image.items = [_value(item) for item in _typed(fields, "history", list, "a list")]
+    image.length, image.places = len(image.items), list(range(len(image.items)))
+    size = sum(map(len, (*image.keys, *image.values.values(), *image.items)))
+    limits.check_size(size, limits.MAX_SESSION, "The session")
+    if size or fields["used_at"] is not None or fields["previous"] is not None:
+        image.used_at = _time(fields["used_at"], "used_at")
+    if fields["previous"] is not None:
+        try:
+            event = decode_completion(json.dumps(fields["previous"]).encode())
+            image.previous = encode_completion(event, "avro")
+        except (DrainlineError, ArithmeticError, AttributeError, TypeError, ValueError):
+            raise InvalidInput("Its previous is not a completion. Set it to null.") from None
+    return image
+
+
+def _typed(fields: dict[str, Any], name: str, kind: type, words: str) -> Any:
+    if not isinstance(fields[name], kind):
+        raise InvalidInput(f"Its {name} is not {words}.")
+    return fields[name]
+
+
+def _value(value: object) -> bytes:
+    data = jsonvalue.dumps(value, "A value").encode()
+    limits.check_size(len(data), limits.MAX_CHANGE, "A value")
+    return data
+
+
+def _time(value: object, what: str) -> int:
+    if type(value) is not int or not 0 <= value < _LATEST:
+        raise InvalidInput(f"{what} is {value!r:.60}. Give a time in epoch ms.")
+    return value
+
+
+def _token(text: object) -> int:
+    digits = isinstance(text, str) and text.isascii() and text.isdigit() and len(text) < 20
+    if not digits or tokens.generation_above(token := int(str(text))) > tokens.LAST_GENERATION:
+        raise InvalidInput(f"Its token is {text!r:.60}. Leave it as it was exported.")
+    return token
