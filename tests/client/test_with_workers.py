@@ -79,15 +79,23 @@ async def test_retention_tells_a_running_original_from_a_deleted_one():
         assert (await waiting).output == "slow"
 
 
-async def test_a_client_that_retention_overtook_says_so_and_carries_on(pool):
+async def test_a_client_that_retention_overtook_says_so_and_carries_on():
+    pool, gate = Pool("p"), asyncio.Event()
+
+    @pool.handler
+    async def echo(turn):
+        await gate.wait()
+        return turn.input
+
     async with MemoryPool(pool, partitions=1) as memory:
         cluster, topic = memory.log.cluster, f"{pool.name}.completions"
         sent = await memory.client.submit("s", "a")
         cluster.delete_records(topic, 0, cluster.produce(Outgoing(topic, 0, b"x", b"")) + 1)
         with pytest.raises(OutcomeDeleted, match="Look again"):
             await sent.result()
-        assert (await memory.client.turn("s", sent.id).result()).output == 1
-        assert (await memory.client.ask("s", "b")).output == 2
+        gate.set()
+        assert (await memory.client.turn("s", sent.id).result()).output == "a"
+        assert (await memory.client.ask("s", "b")).output == "b"
 
 
 async def test_threads_share_a_blocking_client(served, bootstrap):

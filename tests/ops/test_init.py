@@ -30,9 +30,8 @@ async def log(connection, names):
 
 
 def topics_of(n):
-    return sorted(
-        [n.turns, n.journal, n.completions, n.control, n.frontiers, n.changelog, n.chunks]
-    )
+    public = [n.turns, n.completions, n.control, n.frontiers, n.chunks]
+    return sorted([*public, n.journal, n.changelog, n.maintenance])
 
 
 async def precreate(log, names, partitions, configs=None):
@@ -60,7 +59,10 @@ def test_the_plan_lists_topics_and_least_rights():
 
     assert may_write("client") == {names.turns}
     assert may_write("ledger") == {names.frontiers, names.changelog, names.control}
-    assert may_write("operator") == {names.control, names.turns, names.writer_prefix}
+    assert may_write("operator") == {
+        *(names.control, names.turns, names.maintenance),
+        names.writer_prefix,
+    }
     assert may_write("worker") == {
         *(names.turns, names.journal, names.completions, names.control, names.chunks),
         names.writer_prefix,

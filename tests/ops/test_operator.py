@@ -57,7 +57,7 @@ async def test_a_cordon_holds_or_rejects_until_it_is_lifted(running):
 
 
 async def test_a_session_is_known_by_unread_input_and_any_cordon_can_be_lifted(site):
-    with pytest.raises(InvalidInput, match="No session has"):
+    with pytest.raises(InvalidInput, match="None is on record"):
         await site.operator.uncordon(session="s")
     await site.client.submit("s", "hi")
     assert (await site.operator.cordon(session="s")).changed

@@ -102,7 +102,7 @@ class Deployment:
 
     async def command(self, verb, *arguments, status=0):
         """Run `drainline VERB POOL ARGUMENTS` to its end, and return all that it printed."""
-        command = self.start(verb, verb, self.pool, *arguments)
+        command = self.start(verb, *verb.split(), self.pool, *arguments)
         assert await command.exit_code() == status, command.output
         assert "Traceback" not in command.output
         return command.output
