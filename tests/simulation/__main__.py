@@ -1,8 +1,11 @@
 """Run many seeds, and show the first that fails."""
 
 import argparse
+import multiprocessing
 import sys
 from collections import Counter
+from contextlib import ExitStack
+from functools import partial
 
 from tests.simulation.scenario import simulate
 
@@ -11,23 +14,49 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run them")
     parser.add_argument("--trace", action="store_true", help="print passing seeds' traces too")
+    parser.add_argument(
+        "--keep-going", action="store_true", help="list every failing seed, without its trace"
+    )
     options = parser.parse_args()
-    if options.seeds < 1:
-        parser.error("--seeds must be at least 1")
-    counts = Counter()
-    for seed in range(options.start, options.start + options.seeds):
-        history = simulate(seed)
-        counts += history.counts
-        if history.breaches or options.trace:
-            print(*history.trace(), sep="\n")
-        if history.breaches:
-            print(*(f"\n{rule}: {detail}" for rule, detail in history.breaches), sep="")
-            print(f"\nSeed {seed} failed. Repeat it with: {parser.prog} --seeds 1 --start {seed}")
-            return 1
+    for name in ("seeds", "jobs"):
+        if getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
+    seeds = range(options.start, options.start + options.seeds)
+    run = partial(_run, trace=options.trace, trace_failure=not options.keep_going)
+    counts, failed = Counter(), 0
+    with ExitStack() as stack:
+        # In order, so that the output is the same for any number of jobs.
+        each = (
+            stack.enter_context(multiprocessing.Pool(options.jobs)).imap
+            if options.jobs > 1
+            else map
+        )
+        for seed, (seen, trace, breaches) in zip(seeds, each(run, seeds), strict=True):
+            counts += seen
+            for line in trace:
+                print(line)
+            if breaches:
+                failed += 1
+                print(*(f"\n{rule}: {detail}" for rule, detail in breaches), sep="")
+                again = f"{parser.prog} --seeds 1 --start {seed}"
+                print(f"Seed {seed} failed. Repeat it with: {again}", flush=True)
+                if not options.keep_going:
+                    return 1
     print(*(f"{count:9,} {kind}" for kind, count in sorted(counts.items())), sep="\n")
-    print(f"{options.seeds:,} seeds passed.")
-    return 0
+    print(
+        f"{options.seeds - failed:,} seeds passed"
+        + (f", and {failed:,} failed." if failed else ".")
+    )
+    return int(failed > 0)
 
 
-sys.exit(main())
+def _run(seed, trace, trace_failure):
+    history = simulate(seed)
+    wanted = trace or (trace_failure and history.breaches)
+    return history.counts, history.trace() if wanted else [], history.breaches
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -9,6 +9,7 @@ from tests.simulation.ledger import Ledger
 from tests.simulation.network import NAMES, Writer
 
 _DELICATE = ("Claim", "Claim", "Release", "Inherit", "Finish", "Start", "Return", "Acknowledge")
+_CALLS = ("Intent", "Intent", "Result", "Doubt", "Step", "Wait", "Answer", "Signal", "Unresolved")
 
 
 @dataclass(eq=False)
@@ -29,6 +30,7 @@ class Faults:
         self._dice, self._happened = world.settings.dice("faults"), world.history.happened
         self._ledgers = [Ledger(world, "ledger-0")]
         self._aside = world.loop.host("operator")
+        self._delicate = _DELICATE + _CALLS * bool(world.settings.plans)
         self.spared = set()
         """The names of workers that are never stopped."""
 
@@ -63,7 +65,9 @@ class Faults:
     def _strike(self, fault):
         """At some await of some process, or at a chosen point of a commit."""
         if self._dice.random() < 0.6:
-            self._trap(self._dice.choice([None, *_DELICATE]), lambda p, point, _: fault(p, point))
+            self._trap(
+                self._dice.choice([None, *self._delicate]), lambda p, point, _: fault(p, point)
+            )
         elif process := self._victim():
             process.host.after(self._dice.randint(1, 60), lambda: fault(process, "await"))
 
@@ -78,16 +82,15 @@ class Faults:
         process.host.thaw()
 
     def _crash(self, process, point):
-        kept = self._dice.random() < 0.6
-        self._happened(f"crash with the disk {'kept' if kept else 'wiped'}", process.id)
-        process.die()
-        disk = process.disk if kept else None
-        self._world.loop.outside(self._dice.uniform(0, 3), self._world.start, process.name, disk)
+        self._world.crash(process, self._dice)
+
+    async def poison(self):
+        self._clients.send_poison()
 
     # Commits.
 
     async def fail_commit(self):
-        self._trap(self._dice.choice([None, None, None, *_DELICATE]), self._fail)
+        self._trap(self._dice.choice([None, None, None, *self._delicate]), self._fail)
 
     async def replace_writer(self):
         """Fail a commit now, and perhaps the next writer's first too."""

@@ -51,13 +51,44 @@ class Run:
 
     process: str
     session: str
-    number: int
-    """Which input it was given."""
+    partition: int
+    offset: int
+    number: int | str
+    """Which input it was given. A retry has the same number at another offset."""
     attempt: int
     token: int | None
     began: int
+    plan: dict = field(repr=False)
+    """Its durable calls, by label."""
     ended: float = NEVER
     """When it returned, raised or was cancelled. A stubborn handler goes on, without standing."""
+
+
+@dataclass
+class Call:
+    """One call of a step's function, an effect's function or a reconciler."""
+
+    tick: int
+    run: Run
+    role: str
+    label: str
+    token: int | None
+    key: str | None
+    refused: int | None = None
+    """When it heard that its token was stale."""
+
+    @property
+    def name(self):
+        """The same in every attempt and retry, without resting on the key."""
+        return f"{self.label} of {self.run.number}"
+
+
+class Deed(NamedTuple):
+    """A change to the world outside Kafka."""
+
+    tick: int
+    call: Call
+    receipt: str
 
 
 @dataclass
@@ -77,6 +108,10 @@ class History:
     writes: list[Write] = field(default_factory=list)
     fences: list[Fence] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    deeds: list[Deed] = field(default_factory=list)
+    kills: list[int] = field(default_factory=list)
+    """The number of the input, each time that a turn killed its worker."""
     hooks: list[Hook] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     decisions: dict[int, Any] = field(default_factory=dict)

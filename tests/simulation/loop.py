@@ -118,7 +118,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def run(self, main, budget):
         """Run `main`, for at most `budget` callbacks."""
-        self._run_until(self.create_task(main), budget)
+        return self._run_until(self.create_task(main), budget)
 
     def close(self):
         """Unwind every task, those of dead processes too."""

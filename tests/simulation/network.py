@@ -191,7 +191,7 @@ def _describe(writer, records):
         if record.topic == NAMES.journal:
             lines += [f"{place} {_brief(entry)}" for entry in _entries(record)]
         elif record.topic in (NAMES.turns, NAMES.control):
-            lines.append(f"{place} {record.key or b''!r:.20} {record.value!r:.200}")
+            lines.append(f"{place} {record.key or b''!r:.20} {record.value!r:.600}")
         else:
             lines.append(place)
     return f"\n{'':28}".join(lines)
@@ -199,6 +199,7 @@ def _describe(writer, records):
 
 def _brief(entry):
     bulky = ("at", "input", "metadata", "event", "change", "remember_until")
+    bulky += ("annotations", "arguments", "key", "name", "request")
     fields = {name: value for name, value in vars(entry).items() if name not in bulky}
     if policy := fields.get("policy"):
         fields["policy"] = f"v{policy.version}{[cordon.id for cordon in policy.cordons]}"

@@ -90,7 +90,7 @@ class Operators:
         dice, of_worker = self._dice, "worker" in scope
         return Command(
             "drain",
-            stages=None if of_worker else dice.choice(_STAGES),
+            stages=dice.choice([None, None, "steps"] if of_worker else _STAGES),
             reject=None if of_worker else dice.random() < 0.2,
             deadline=dice.choice([0.2, 1, 4, 300]),
             on_deadline=dice.choice([None, None, "abort", "wait"]),

@@ -10,16 +10,20 @@ from copy import copy
 from drainline.protocol.control.commands import Command
 from drainline.reading.control import open_control
 from drainline.testing.memory import MemoryLog
+from drainline.verify import verify
 from tests.simulation import checks
+from tests.simulation.clients import Clients
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import NAMES
 from tests.simulation.operators import Operators
-from tests.simulation.workload import Clients, make_pool
+from tests.simulation.responders import Responders
+from tests.simulation.workload import make_pool
 from tests.simulation.world import Settings, World
 
 WEATHERS = ("storm", "calm", "storm", "replacements", "storm", "stalls", "storm", "storm")
+WEATHERS += ("storm", "poison")
 _CALLBACKS = 1_000_000
 _TIME_TO_SETTLE = 300
 
@@ -30,14 +34,17 @@ def simulate(seed):
     history = History(loop)
     world = World(choose(seed), history, make_pool)
     history.note(str(world.settings))
+    report = None
     with _logging_to(history), closing(loop):
         try:
-            loop.run(_play(world), _CALLBACKS)
+            report = loop.run(_play(world), _CALLBACKS)
         except Exception as error:
             history.breach("run failed", "".join(traceback.format_exception(error)))
         for error in loop.unheeded():
             history.breach("task died", "".join(traceback.format_exception(error)))
         checks.check(world, finished=not history.breaches)
+        for violation in report.violations if report else ():
+            history.breach(f"verify: {violation.check}", str(violation))
         # A copy, because unwinding the tasks is no part of the run.
         return History(**{name: copy(value) for name, value in vars(history).items()})
 
@@ -52,6 +59,8 @@ def choose(seed):
         workers=dice.randint(1, 3),
         concurrency=100 if weather == "calm" else dice.choice([1, 3, 100, 100]),
         hooks=dice.random() < 0.5,
+        plans=dice.choice([0, 0.5, 0.9]),
+        max_attempts=dice.choice([2, 3, 5]),
         format=dice.choice(["avro", "json"]),
         lease=dice.choice([2.0, 4.0]) if storm else 4.0,
         delay=dice.choice([0.001, 0.01, 0.04] if storm else [0.001, 0.01]),
@@ -77,11 +86,13 @@ async def _play(world):
         )
         faults = Faults(world, clients, operators)
         world.loop.create_task(world.coordinate())
+        responding = world.loop.create_task(Responders(world, clients, operators).run())
         for _ in range(settings.workers):
             world.start()
         await asyncio.gather(clients.run(), _direct(world, faults, operators))
         faults.disarm()
-        await _settle(world, operators)
+        await _settle(world, operators, responding)
+    return await verify(MemoryLog(world.cluster), NAMES.pool)
 
 
 async def _direct(world, faults, operators):
@@ -93,7 +104,7 @@ async def _direct(world, faults, operators):
         kinds = [faults.freeze, faults.freeze, faults.crash, faults.fail_commit, faults.fail_commit]
         kinds += [faults.lose_assignment, faults.double_assignment, faults.cut_off, faults.stall]
         kinds += [faults.slow_feeds, faults.delete_input, faults.slow_ledger, faults.replace_ledger]
-        kinds += [faults.drain_a_claimant, operators.fence]
+        kinds += [faults.drain_a_claimant, faults.poison, operators.fence]
         events = 2 * dice.sample(kinds, dice.randint(2, 7))
         events += dice.sample([*routine, operators.accept_losses], dice.randint(2, 6))
         rest, mean = 0, dice.choice([0.5, 1.5])
@@ -102,6 +113,11 @@ async def _direct(world, faults, operators):
         events, rest, mean = routine, 0, 1.5
     elif settings.weather == "replacements":
         events, rest, mean = [faults.join, *3 * [faults.replace_writer]], 2.5, 0.5
+    elif settings.weather == "poison":
+        # One culprit, and no other cause of death, so that any other turn's abort is wrong.
+        await asyncio.sleep(dice.uniform(1, 8))
+        await faults.poison()
+        events, rest, mean = [faults.join], 0, 6
     else:
         operators.spared = {"w0"}
         events, rest, mean = [faults.stall_on_keepers, faults.stall], 2.5, 0.5
@@ -112,13 +128,13 @@ async def _direct(world, faults, operators):
         await dice.choice(events)()
 
 
-async def _settle(world, operators):
+async def _settle(world, operators, responding):
     async def eventually(what, missing):
         for _ in range(_TIME_TO_SETTLE):
             if world.history.breaches or not missing():
                 return
             await asyncio.sleep(1)
-            if not operators.anyone_serves() and not stopping:
+            if not operators.anyone_serves() and not world.stopping:
                 world.start()
             if world.history.deletions:
                 await operators.accept_losses()
@@ -129,13 +145,13 @@ async def _settle(world, operators):
         frozen = [process.id for process in world.alive() if process.host.frozen]
         return frozen or any(link.outage > 0 for link in links)
 
-    stopping = False
     await asyncio.sleep(3)  # Crashed workers restart.
     await eventually("The faults go on", troubled)
     await eventually("Drains are incomplete", operators.open_drains)
     await operators.lift_all()
     await eventually("Input has no outcome", checks.Unanswered(world.history))
-    stopping = True
+    responding.cancel()
+    world.stopping = True
     for process in world.alive():
         process.stop.set()
     await eventually("Workers do not stop", lambda: [process.id for process in world.alive()])

@@ -12,11 +12,12 @@ from drainline.protocol.entries import Finish
 from drainline.protocol.state import QUEUED, OpenTurn, PartitionState
 from drainline.reading.control import open_control
 from drainline.testing.memory import MemoryLog
+from tests.simulation.clients import Clients
 from tests.simulation.history import History
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import NAMES, Writer
 from tests.simulation.scenario import choose
-from tests.simulation.workload import Clients, make_pool
+from tests.simulation.workload import make_pool
 from tests.simulation.world import World
 
 

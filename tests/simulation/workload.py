@@ -1,23 +1,20 @@
-"""What clients send, and the handler and hook that act it out and report what they see."""
+"""The handler and the hook, which act out what clients send and report what they see."""
 
 import asyncio
-import itertools
-import json
 
 from aiokafka.partitioner import murmur2
 
 from drainline.authoring.pool import Pool
-from drainline.ports import Outgoing
 from tests.simulation.history import Hook, Run
 from tests.simulation.network import NAMES
+from tests.simulation.plans import Performer
 
 QUICK_SESSIONS = ("q0", "q1", "q2")
 """These only ever get instant turns, so any wait of theirs is for a stranger."""
 SESSIONS = ("s0", "s1", "s2", "s3", "s4")
 TIMEOUT_LEASES = 4
-MAX_ATTEMPTS = 5
 
-_JUNK = (b"", b"{", b"[1]", b'{"no":"input"}', b"\xc3\x01junk", None)
+_WATCHDOG_LEASES = 3
 
 
 def home(session, partitions):
@@ -32,34 +29,46 @@ def make_pool(world, process):
         NAMES.pool,
         concurrency=settings.concurrency,
         turn_timeout=timeout,
-        max_attempts=MAX_ATTEMPTS,
+        max_attempts=settings.max_attempts,
     )
 
     @pool.handler
     async def handle(turn):
-        script, token = turn.input, turn.local.token if settings.hooks else None
-        what = f"input {script['number']} of {turn.session}"
-        began = history.note(f"runs {what}, attempt {turn.attempt}, token {token}")
-        run = Run(process.id, turn.session, script["number"], turn.attempt, token, began)
-        history.runs.append(run)
+        script, run = turn.input, _report(history, process, turn)
+        what = f"input {run.number} of {turn.session}"
+        performer = Performer(world, turn, run)
         output = {"run": len(history.runs) - 1}
         if not script.get("reads_late"):
             output |= _count(turn)
         try:
+            await performer.perform(script.get("plan", ()))
             if script.get("takes"):
                 await asyncio.sleep(script["takes"])
+            if script.get("kills"):
+                await kill(script)
         except asyncio.CancelledError:
             run.ended = history.note(f"is cancelled in {what}")
             if not script.get("stubborn"):
                 raise
             history.counts["ignored cancellation"] += 1
             await asyncio.sleep(script["stubborn"])
+        finally:
+            run.ended = min(run.ended, history.note(f"has run {what}"))
         if script.get("reads_late"):
             output |= _count(turn)
-        run.ended = min(run.ended, history.note(f"has run {what}"))
         if script.get("fails"):
             raise RuntimeError("as scripted")
-        return output
+        return output | {"results": dict(performer.results)}
+
+    async def kill(script):
+        history.kills.append(script["number"])
+        history.happened(f"poison that {script['kills']}", process.id)
+        if script["kills"] == "blocks":
+            process.host.frozen = True
+            world.loop.outside(_WATCHDOG_LEASES * settings.lease, world.crash, process, dice)
+        else:
+            world.crash(process, dice)
+        await asyncio.Event().wait()
 
     async def keep_alive(session):
         hook = Hook(process.id, session.id, history.note(f"enters the hook of {session.id}"))
@@ -85,77 +94,20 @@ def _count(turn):
     return {"count": turn.state["count"], "history": list(turn.history)}
 
 
-class Clients:
-    def __init__(self, world):
-        self._world, self._dice = world, world.settings.dice("clients")
-        self._numbers = itertools.count()
-        self._sent = []
-
-    async def run(self):
-        world, dice = self._world, self._dice
-        async with asyncio.TaskGroup() as transactions:
-            while world.loop.time() < world.settings.duration:
-                await asyncio.sleep(dice.expovariate(1))
-                if dice.random() < 0.1:
-                    transactions.create_task(self._transact())
-                else:
-                    self.send(dice.choice([1, 1, 1, 2, 4]))
-
-    def send(self, count):
-        for _ in range(count):
-            self._world.cluster.produce(self._record())
-
-    def send_slow(self):
-        """Keep every session but the quick ones busy for a few leases."""
-        settings = self._world.settings
-        for session in SESSIONS:
-            script = {"number": next(self._numbers), "takes": 3 * settings.lease}
-            value = json.dumps({"input": script, "turn_id": None}).encode()
-            partition = home(session, settings.partitions)
-            self._world.cluster.produce(Outgoing(NAMES.turns, partition, session.encode(), value))
-
-    async def _transact(self):
-        cluster, dice = self._world.cluster, self._dice
-        producer = f"client-{next(self._numbers)}"
-        for _ in range(dice.randint(1, 3)):
-            cluster.produce(self._record(), producer)
-            await asyncio.sleep(dice.uniform(0, 0.1))
-        if dice.random() < 0.5:
-            cluster.commit(producer)
-            cluster.history.happened("client's commit")
-        else:
-            cluster.fence(producer)
-            cluster.history.happened("client's abort")
-
-    def _record(self):
-        dice, partitions = self._dice, self._world.settings.partitions
-        session = dice.choice(QUICK_SESSIONS + SESSIONS)
-        number = next(self._numbers)
-        turn_id = dice.choice([f"t{number}", f"t{number}", None])
-        if self._sent and dice.random() < 0.08:
-            session, turn_id = dice.choice(self._sent)
-        self._sent.append((session, turn_id))
-        script = {"number": number} | ({} if session in QUICK_SESSIONS else self._script())
-        turn = {"input": script, "turn_id": turn_id}
-        if dice.random() < 0.15:
-            turn["ttl"] = dice.choice([0.001, 0.5, 3])
-        if dice.random() < 0.25:
-            turn["traffic"] = "batch"
-        key, value = session.encode(), json.dumps(turn).encode()
-        if dice.random() < 0.05:
-            key, value = dice.choice([(None, value), (b"\xff", value), (key, dice.choice(_JUNK))])
-        stray = dice.random() < 0.1
-        partition = dice.randrange(partitions) if stray else home(session, partitions)
-        return Outgoing(NAMES.turns, partition, key, value)
-
-    def _script(self):
-        dice, lease = self._dice, self._world.settings.lease
-        longest = dice.choices([0, 0.05, 1, 3 * lease], [3, 2, 3, 3])[0]
-        takes = 1000 if dice.random() < 0.02 else round(dice.uniform(0, longest), 3)
-        script = {
-            "takes": takes,
-            "fails": dice.random() < 0.1,
-            "stubborn": dice.choice([0, 0, 0, 0.3, 5]),
-            "reads_late": dice.random() < 0.5,
-        }
-        return {name: value for name, value in script.items() if value}
+def _report(history, process, turn):
+    script, token = turn.input, turn.local and turn.local.token
+    attempt = turn._runner.__self__  # A handler is not told its offset, which tells retries apart.
+    what = f"input {script['number']} of {turn.session}, attempt {turn.attempt}, token {token}"
+    run = Run(
+        process.id,
+        turn.session,
+        attempt.partition,
+        attempt.offset,
+        script["number"],
+        turn.attempt,
+        token,
+        history.note(f"runs {what}"),
+        {label: spec for stage in script.get("plan", ()) for label, spec in stage.items()},
+    )
+    history.runs.append(run)
+    return run

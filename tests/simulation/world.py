@@ -13,6 +13,7 @@ from drainline.runtime.worker import serve
 from drainline.testing.memory import MemoryStore
 from drainline.testing.memory.group import Group
 from tests.simulation.network import NAMES, Clock, Cluster, Link, Log
+from tests.simulation.resources import Resources
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Settings:
     workers: int
     concurrency: int
     hooks: bool
+    plans: float
+    """The share of turns that make durable calls."""
+    max_attempts: int
     format: str
     lease: float
     delay: float
@@ -44,10 +48,12 @@ class World:
         self.cluster = Cluster(history)
         self.cluster.create_topics(NAMES, settings.partitions)
         self.group = self.cluster.groups[NAMES.worker_group] = Group(settings.partitions)
+        self.resources = Resources(self)
         self.processes = []
         self.traps = []
         """Faults that wait for some point of some commit."""
         self.fenced_names = set()
+        self.stopping = False
 
     def link(self, name):
         return Link(self.cluster, self.settings.dice(f"link/{name}"), self.settings.delay)
@@ -56,6 +62,18 @@ class World:
         name = name or f"w{len({process.name for process in self.processes})}"
         self.processes.append(Process(self, name, disk or MemoryStore()))
         return self.processes[-1]
+
+    def crash(self, process, dice):
+        """Its supervisor starts it again."""
+        kept = dice.random() < 0.6
+        self.history.happened(f"crash with the disk {'kept' if kept else 'wiped'}", process.id)
+        process.die()
+        disk = process.disk if kept else None
+        self.loop.outside(dice.uniform(0, 3), self._restart, process.name, disk)
+
+    def _restart(self, name, disk):
+        if not self.stopping:
+            self.start(name, disk)
 
     def alive(self):
         return [process for process in self.processes if not process.host.dead]

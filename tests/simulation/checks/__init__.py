@@ -1,6 +1,16 @@
 """The checker. Only `disks` uses the product's fold, which is what it compares."""
 
-from tests.simulation.checks import disks, drains, outcomes, waiting, writers
+from tests.simulation.checks import (
+    crashes,
+    disks,
+    drains,
+    effects,
+    outcomes,
+    replays,
+    signals,
+    waiting,
+    writers,
+)
 from tests.simulation.checks.books import Books
 from tests.simulation.checks.outcomes import Unanswered
 from tests.simulation.network import NAMES
@@ -11,12 +21,19 @@ __all__ = ["Unanswered", "check"]
 def check(world, finished):
     """Add the run's breaches to its history. Safety is checked even if the run did not finish."""
     history, settings = world.history, world.settings
-    books = [Books(history, partition) for partition in range(settings.partitions)]
+    books = [
+        Books(history, partition, settings.max_attempts) for partition in range(settings.partitions)
+    ]
     for write in history.on(NAMES.journal):
         books[write.partition].enter(write)
     topics = outcomes.Topics(history)
-    writers.check(history, topics)
-    outcomes.check(history, books, topics, finished)
+    writers.check(history, books, topics)
+    outcomes.check(history, settings, books, topics, finished)
+    records = replays.gather(books, topics)
+    replays.check(history, books, topics, records)
+    effects.check(history, records)
+    signals.check(history, settings, books, topics)
+    crashes.check(history, settings, books, topics)
     drains.check(history, books)
     waiting.check(history, settings, books, topics)
     if not history.breaches:

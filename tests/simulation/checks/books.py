@@ -4,10 +4,20 @@ The fold shrugs off an entry whose writer had no right to it. Here that is a bre
 and other announcements may lose a race. A new kind of entry needs an `on_` method.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tests.simulation.history import NEVER
 from tests.simulation.network import read_batch
+
+
+class Mark(NamedTuple):
+    """What a turn has recorded about one of its calls."""
+
+    tick: int
+    time: float
+    kind: str
+    entry: Any
 
 
 @dataclass
@@ -16,18 +26,30 @@ class Turn:
     session: str
     turn_id: str
     was_held: bool
+    root: int
+    """Where it was first sent, if it is a retry."""
     admitted: float = NEVER
     ended: float = NEVER
     attempt: int = 0
     running_in: str | None = None
     """The process that started it, for as long as that has held the session without a break."""
     crashes: int = 0
-    """How often somebody else has fenced a writer that was running it."""
+    """How often somebody else has fenced a writer that was running it, since it got further."""
+    pauses: int = 0
+    """How often it has parked or waited for an operator."""
+    cancelled: bool = False
+    doomed: bool = False
+    """Whether it was cancelled before this attempt began."""
+    unresolved: bool = False
+    unknown: set[str] = field(default_factory=set, repr=False)
+    starts: dict[int, tuple[str, int]] = field(default_factory=dict, repr=False)
+    """The process and the tick, by attempt."""
+    marks: list[Mark] = field(default_factory=list, repr=False)
 
 
 class Books:
-    def __init__(self, history, partition):
-        self.history, self.partition = history, partition
+    def __init__(self, history, partition, max_attempts):
+        self.history, self.partition, self._max_attempts = history, partition, max_attempts
         self.owner, self.epoch, self.keepers = None, 0, {}
         self.policy_version, self.cordons = 0, []
         self.position, self.unaccepted, self.losses = 0, [], []
@@ -145,11 +167,20 @@ class Books:
             return
         if entry.offset in self.turns or entry.offset in self.outcomes:
             self._breach("two outcomes", f"admits {entry.offset} again")
-        turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held)
+        turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held, entry.offset)
+        if entry.retry_of is not None:
+            self._retry(turn, self.turns[entry.retry_of])
         self.turns[entry.offset] = self.open[entry.offset] = turn
         self.history.counts["held turn"] += entry.held
         if not entry.held:
             self._let_in(turn)
+
+    def _retry(self, turn, old):
+        self.history.counts["retry"] += 1
+        turn.root = old.root
+        last = [other for other in self.turns.values() if other.root == old.root][-1]
+        if last is not old or self.outcomes.get(old.offset, ["open"])[0] in ("open", "completed"):
+            self._breach("wrong retry", f"retries {old}")
 
     def on_unhold(self, entry):
         if self._as_owner(entry) and (turn := self._open_turn(entry)):
@@ -171,6 +202,13 @@ class Books:
         if self._as_owner(entry):
             self._account_for(entry)
 
+    def on_signal(self, entry):
+        self._as_owner(entry)
+
+    def on_cancel(self, entry):
+        if self._as_owner(entry) and entry.offset in self.open:
+            self.open[entry.offset].cancelled = True
+
     # Turns.
 
     def on_start(self, entry):
@@ -180,8 +218,64 @@ class Books:
                 self._breach("out of order", f"starts {turn}, and {first.offset} is first")
             if entry.attempt != turn.attempt + 1:
                 self._breach("out of order", f"starts attempt {entry.attempt} of {turn}")
-            self.history.counts["adoption"] += entry.attempt > 1
+            if turn.unresolved:
+                self._breach("unknown effect passed over", f"starts {turn}")
+            if turn.crashes >= self._max_attempts:
+                self._breach("killed too often", f"starts {turn}")
+            self.history.counts["adoption"] += entry.attempt > 1 + turn.pauses
             turn.attempt, turn.running_in = entry.attempt, self._process(self._writer)
+            turn.starts[turn.attempt] = turn.running_in, self._write.tick
+            turn.doomed = turn.cancelled
+
+    def _mark(self, entry):
+        if not (turn := self._held_turn(entry)):
+            return None
+        kind = type(entry).__name__
+        if not turn.running_in and not (turn.unresolved and kind == "Result"):
+            self._breach("broken run", f"writes {kind} for {turn}, which is not running")
+        # No handler here goes on to another call once it has heard of a cancel.
+        if turn.doomed and kind in ("Step", "Intent", "Wait"):
+            self._breach("cancel ignored", f"writes {kind} for {turn}")
+        if kind in ("Step", "Result", "Answer"):
+            turn.crashes = 0
+        turn.marks.append(Mark(self._write.tick, self._write.time, kind, entry))
+        return turn
+
+    on_step = on_doubt = on_wait = _mark
+
+    def on_answer(self, entry):
+        self._mark(entry)
+        how = "signal" if entry.source is not None else "sleep" if entry.value else "timeout"
+        self.history.counts[f"wait ended by {how}"] += 1
+
+    def on_intent(self, entry):
+        if turn := self._mark(entry):
+            turn.unknown.add(entry.id)
+
+    def on_result(self, entry):
+        if turn := self._mark(entry):
+            said = "yes" if entry.happened else "no"
+            self.history.counts[f"{said} from {entry.settled_by or 'the call'}"] += 1
+            turn.unknown.discard(entry.id)
+            turn.unresolved &= bool(turn.unknown)
+
+    def on_park(self, entry):
+        if turn := self._pause(entry, "parked turn"):
+            self._require_known(turn, "parks")
+
+    def on_unresolved(self, entry):
+        if turn := self._pause(entry, "unresolved turn"):
+            turn.unresolved = True
+
+    def _pause(self, entry, kind):
+        if turn := self._held_turn(entry):
+            self.history.counts[kind] += 1
+            turn.running_in, turn.pauses = None, turn.pauses + 1
+        return turn
+
+    def _require_known(self, turn, verb):
+        if turn.unknown:
+            self._breach("unknown effect passed over", f"{verb} {turn}")
 
     def on_interrupt(self, entry):
         if turn := self._held_turn(entry):
@@ -193,6 +287,7 @@ class Books:
             if entry.outcome in ("completed", "failed") and not turn.running_in:
                 self._breach("broken run", f"ends {turn}, whose session was elsewhere meanwhile")
             self.history.counts[f"{entry.outcome} at a deadline"] += entry.drain is not None
+            self._require_known(turn, "ends")
             turn.ended = self._write.tick
             del self.open[turn.offset]
             self._account_for(entry)

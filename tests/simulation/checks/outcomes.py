@@ -3,25 +3,36 @@
 import json
 from collections import defaultdict
 
+from drainline.wire import turns
 from drainline.wire.events import decode_completion
 from tests.simulation.network import NAMES, read_batch
-from tests.simulation.workload import MAX_ATTEMPTS, home
+from tests.simulation.workload import home
 
 
 class Sent:
-    """A record of the turns topic. Junk has no number."""
+    """A record of the turns topic. Junk has no kind."""
 
-    def __init__(self, write, partitions):
+    def __init__(self, write, partitions, workers):
         self.write, self.origin = write, dict(write.record.headers).get("drainline-origin")
-        self.session = self.number = None
+        self.by_a_turn = write.writer in workers and self.origin is None
+        self.session = self.number = self.kind = None
         self.turn, self.script = {}, {}
         try:
             self.session = write.record.key.decode()
-            turn = json.loads(write.record.value)
-            self.turn, self.script, self.number = turn, turn["input"], turn["input"]["number"]
+            if self.by_a_turn:
+                sent = turns.decode(write.record.value)
+                turn = {"input": json.loads(sent.input), "turn_id": sent.turn_id}
+            else:
+                turn = json.loads(write.record.value)
+            if "kind" not in turn:
+                self.script, self.number = turn["input"], turn["input"]["number"]
+            self.turn, self.kind = turn, turn.get("kind", "turn")
         except (AttributeError, LookupError, TypeError, ValueError):
             pass
         self.at_home = not self.session or home(self.session, partitions) == write.partition
+
+    def is_for(self, turn):
+        return (self.session, self.turn["turn_id"]) == (turn.session, turn.turn_id)
 
 
 class Topics:
@@ -30,12 +41,18 @@ class Topics:
     def __init__(self, history):
         partitions = history.decisions[0].command.partition_count
         self.inputs = {
-            (w.partition, w.offset): Sent(w, partitions) for w in history.on(NAMES.turns)
+            (w.partition, w.offset): Sent(w, partitions, history.process_of)
+            for w in history.on(NAMES.turns)
         }
         self.completions = defaultdict(list)
         for write in history.on(NAMES.completions):
             event = decode_completion(write.record.value)
-            self.completions[event.partition, event.offset].append((write, event))
+            if event.is_final:
+                self.completions[event.partition, event.offset].append((write, event))
+
+    def number(self, partition, offset):
+        sent = self.inputs.get((partition, offset))
+        return sent and sent.number
 
 
 class Unanswered:
@@ -62,7 +79,7 @@ def _settled_by(entry):
     return [entry.offset] if hasattr(entry, "outcome") else []
 
 
-def check(history, books, topics, finished):
+def check(history, settings, books, topics, finished):
     ended = {(b.partition, offset) for b in books for offset in b.outcomes}
     for place in sorted((ended | topics.completions.keys()) - topics.inputs.keys()):
         history.breach("outcome without input", f"{place} is no committed record")
@@ -79,28 +96,40 @@ def check(history, books, topics, finished):
             history.breach("not one outcome", f"{place}: {outcome=}, {lost=}")
         published = [(e.outcome, w.tick) for w, e in topics.completions.get(place, ())]
         published += [("forwarded", w.tick) for w in copies[b"%d:%d" % place]]
-        if published != ([(outcome, write.tick)] if outcome else []):
+        if published != ([] if outcome in (None, "delivered") else [(outcome, write.tick)]):
             journal = write and (outcome, write.tick)
             history.breach("journal and completions differ", f"{place}: {journal}, {published}")
-        if outcome and outcome not in _possible(sent, books[partition]):
+        if outcome and outcome not in _possible(sent, books[partition], settings, topics):
             rule = "wrong outcome" if sent.at_home else "stray not forwarded"
             history.breach(rule, f"{place} is {outcome}: {sent.write.record}")
 
 
-def _possible(sent, books):
+def _possible(sent, books, settings, topics):
     if not sent.at_home:
         return ["forwarded"]
-    if sent.number is None:
+    if sent.kind is None:
         return ["rejected"]
-    name, offset = (sent.session, sent.turn["turn_id"]), sent.write.offset
-    if any((t.session, t.turn_id) == name and t.offset < offset for t in books.turns.values()):
+    offset = sent.write.offset
+    named = [turn for turn in books.turns.values() if turn.offset < offset and sent.is_for(turn)]
+    if sent.kind == "turn" and named:
         return ["duplicate"]
+    if sent.kind != "turn" and not named:
+        return ["rejected"]
+    if sent.kind in ("signal", "cancel"):
+        # Its owner may not have read yet that a keeper has ended the turn.
+        over = named[-1].ended <= books.outcomes[offset][1].tick
+        return ["delivered", *["rejected"] * (over or bool(sent.turn.get("wait_id")))]
     commands = [decision.command for decision in books.history.decisions.values()]
     if offset not in books.turns:
-        return ["rejected"] if any(command.reject for command in commands) else []
+        refusable = sent.kind == "retry" or sent.turn.get("if_busy") == "reject"
+        return ["rejected"] if refusable or any(command.reject for command in commands) else []
+    turn = books.turns[offset]
     deadline = any(command.action == "deadline" for command in commands)
-    if not books.turns[offset].attempt:
-        return ["expired"] if deadline or "ttl" in sent.turn else []
-    aborted = deadline or books.turns[offset].crashes >= MAX_ATTEMPTS
+    possible = ["cancelled"] * turn.cancelled
+    if not turn.attempt:
+        return possible + ["expired"] * (deadline or "ttl" in sent.turn)
+    told = any((c.then, c.session, c.offset) == ("abort", turn.session, offset) for c in commands)
+    possible += ["aborted"] * (deadline or told or turn.crashes >= settings.max_attempts)
     # Any turn can time out, if its process is frozen for long enough.
-    return ["failed", *["aborted"] * aborted, *["completed"] * (not sent.script.get("fails"))]
+    fails = topics.inputs[books.partition, turn.root].script.get("fails")
+    return [*possible, "failed", *["completed"] * (not fails)]

@@ -7,7 +7,7 @@ QUICK = 1.5
 
 
 def check(history, settings, books, topics):
-    if settings.weather == "storm":
+    if settings.weather in ("storm", "poison"):
         return
     for fence in history.fences:
         if fence.by not in (None, history.process_of[fence.writer]):
@@ -33,7 +33,7 @@ def _latency(history, books, topics):
 def _undisturbed(history, books):
     for one in books:
         for turn in one.turns.values():
-            if turn.attempt > 1:
+            if turn.attempt > 1 + turn.pauses:
                 history.breach("needless interruption", f"partition {one.partition} has {turn}")
     for hook in history.hooks:
         if hook.reason == "fenced" or (hook.reason == "moved" and hook.assigned):

@@ -3,17 +3,15 @@
 from collections import defaultdict
 from itertools import combinations, pairwise
 
-from tests.simulation.history import NEVER
 
-
-def check(history, topics):
-    _counters(history, topics)
-    _tokens(history, topics)
+def check(history, books, topics):
+    _counters(history, books, topics)
+    _tokens(history)
     _overlaps(history, history.runs, "two handlers at once")
     _overlaps(history, history.hooks, "two hooks at once")
 
 
-def _counters(history, topics):
+def _counters(history, books, topics):
     """Each completed turn saw exactly the completed turns before it, and no other's changes."""
     before = defaultdict(list)
     for place in sorted(topics.completions):
@@ -21,21 +19,26 @@ def _counters(history, topics):
             if event.outcome != "completed":
                 continue
             run, seen = history.runs[event.output["run"]], before[event.session]
-            seen.append(topics.inputs[place].number)
+            turn = books[event.partition].turns.get(event.offset)
+            seen.append(turn and topics.number(event.partition, turn.root))
             if (event.output["count"], event.output["history"]) != (len(seen), seen):
                 history.breach("wrong state", f"{place} returned {event.output}, not {seen}")
             if (run.process, run.attempt) != (history.process_of.get(write.writer), event.attempt):
                 history.breach("broken run", f"{place}, attempt {event.attempt}, is from {run}")
 
 
-def _tokens(history, topics):
+def _tokens(history):
     """In the order of attempts, not of time: a zombie may wake up with an old token."""
-    offsets = {sent.number: place[1] for place, sent in topics.inputs.items() if sent.at_home}
-    for runs in _by_session(run for run in history.runs if run.token is not None):
-        runs.sort(key=lambda run: (offsets.get(run.number, NEVER), run.attempt))
-        for earlier, later in pairwise(runs):
-            if later.token <= earlier.token:
-                history.breach("token did not rise", f"{later} follows {earlier}")
+    uses = defaultdict(list)
+    seen = [(run, run.began, run.token) for run in history.runs]
+    seen += [(call.run, call.tick, call.token) for call in history.calls]
+    for run, tick, token in seen:
+        if token is not None:
+            uses[run.session].append(((run.offset, run.attempt), tick, token))
+    for session, found in uses.items():
+        for (attempt, _, before), (later, tick, token) in pairwise(sorted(found)):
+            if token < before or (token == before and later != attempt):
+                history.breach("token did not rise", f"#{tick} {session}: {token} after {before}")
 
 
 def _overlaps(history, spans, rule):

@@ -1,0 +1,51 @@
+"""Effects, as the resources saw them: at most once, and exactly once if the journal says so."""
+
+import json
+from collections import defaultdict
+
+from tests.simulation.history import NEVER
+
+
+def check(history, records):
+    deeds, keys, users = defaultdict(list), {}, {}
+    for deed in history.deeds:
+        deeds[deed.call.name].append(deed)
+    for name, done in deeds.items():
+        if len(done) > 1:
+            history.breach("happened twice", f"{name} at {[deed.tick for deed in done]}")
+    for call in history.calls:
+        if call.key is None:
+            continue
+        if keys.setdefault(call.name, call.key) != call.key:
+            history.breach("key changed", f"{call} had {keys[call.name]}")
+        if users.setdefault(call.key, call.name) != call.name:
+            history.breach("key shared", f"{call} has the key of {users[call.key]}")
+        _check_call(history, call, [mark for mark in records[call.name] if mark.tick < call.tick])
+    for name, marks in records.items():
+        _check_results(history, name, marks, deeds[name])
+
+
+def _check_call(history, call, marks):
+    """Only a fenced process may call late, or find its token stale."""
+    kinds = [mark.kind for mark in marks if mark.kind != "Doubt"]
+    if "Intent" not in kinds:
+        history.breach("call without intent", str(call))
+    elif kinds[-1] != "Intent" and not history.ousted(call.run.process, call.tick):
+        history.breach("call without intent", f"{call} follows {kinds[-1]}")
+    if call.refused and not history.ousted(call.run.process, call.refused):
+        history.breach("holder's token refused", str(call))
+
+
+def _check_results(history, name, marks, deeds):
+    for place, mark in enumerate(marks):
+        if mark.kind != "Result":
+            continue
+        if mark.entry.happened:
+            receipt = json.loads(mark.entry.result)
+            true = any(deed.tick < mark.tick and deed.receipt == receipt for deed in deeds)
+        else:
+            # A "no" must stay true until the effect is begun again.
+            again = next((m.tick for m in marks[place:] if m.kind == "Intent"), NEVER)
+            true = all(deed.call.tick > again for deed in deeds)
+        if not true:
+            history.breach("false result", f"#{mark.tick} {name}: {mark.entry}, but {deeds}")

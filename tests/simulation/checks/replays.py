@@ -1,0 +1,58 @@
+"""What is recorded is never run again, and a handler gets what was recorded."""
+
+import json
+from collections import defaultdict
+
+from tests.simulation.plans import FAILED
+
+
+def gather(books, topics):
+    """Each call's committed marks, in all attempts and retries, by the call's name."""
+    records = defaultdict(list)
+    for one in books:
+        for turn in one.turns.values():
+            for mark in turn.marks:
+                label = mark.entry.id.partition("/")[0]
+                records[f"{label} of {topics.number(one.partition, turn.root)}"].append(mark)
+    return records
+
+
+def check(history, books, topics, records):
+    for call in history.calls:
+        run = call.run
+        turn = books[run.partition].turns.get(run.offset)
+        process, started = turn.starts.get(run.attempt, (None, 0)) if turn else (None, 0)
+        if call.role == "step" and process == run.process:
+            done = [m for m in records[call.name] if m.tick < min(started, call.tick)]
+            if any(m.entry.error is None or m.entry.offset == run.offset for m in done):
+                history.breach("step repeated", f"{call} follows #{done[-1].tick}")
+    sends = {}
+    for found in topics.completions.values():
+        for write, event in found:
+            if event.outcome == "completed":
+                sends |= _check_output(history, write, event, records)
+    made = [(s.number, s.write.tick) for s in topics.inputs.values() if s.by_a_turn]
+    if sorted(made) != sorted(sends.items()):
+        history.breach("wrong send", f"Turns sent {made}, and completed ones meant {sends}")
+
+
+def _check_output(history, write, event, records):
+    """Returns what the turn has sent, each with the tick of its completion."""
+    run, sends = history.runs[event.output["run"]], {}
+    for label, got in event.output["results"].items():
+        if run.plan[label]["kind"] == "send":
+            sends[f"{run.number}{label}"] = write.tick
+            continue
+        marks = records[f"{label} of {run.number}"]
+        if not marks or _value(marks[-1]) != got:
+            history.breach("wrong replay", f"{run} got {got!r} from {label}, after {marks[-1:]}")
+    return sends
+
+
+def _value(mark):
+    entry = mark.entry
+    if mark.kind == "Answer":
+        return FAILED if entry.value is None else json.loads(entry.value)
+    if mark.kind in ("Step", "Result"):
+        return FAILED if entry.error is not None else json.loads(entry.result)
+    return mark

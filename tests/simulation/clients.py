@@ -1,0 +1,122 @@
+"""What clients send: turns that say what their handler is to do, and requests about them."""
+
+import asyncio
+import itertools
+import json
+
+from drainline.ports import Outgoing
+from tests.simulation import plans
+from tests.simulation.network import NAMES
+from tests.simulation.workload import QUICK_SESSIONS, SESSIONS, home
+
+_JUNK = (b"", b"{", b"[1]", b'{"no":"input"}', b"\xc3\x01junk", None)
+
+
+class Clients:
+    def __init__(self, world):
+        self._world, self._dice = world, world.settings.dice("clients")
+        self._numbers = itertools.count()
+        self._sent = []
+        self.poison = set()
+        """The session and id of each turn that kills its worker."""
+
+    async def run(self):
+        world, dice = self._world, self._dice
+        async with asyncio.TaskGroup() as transactions:
+            while world.loop.time() < world.settings.duration:
+                await asyncio.sleep(dice.expovariate(1))
+                if dice.random() < 0.1:
+                    transactions.create_task(self._transact())
+                else:
+                    self.send(dice.choice([1, 1, 1, 2, 4]))
+                if world.settings.plans and self._sent and dice.random() < 0.3:
+                    await asyncio.sleep(dice.choice([0, 0.1, 1]))
+                    self._interfere(*dice.choice(self._sent[-6:]))
+
+    def send(self, count):
+        for _ in range(count):
+            self._world.cluster.produce(self._record())
+
+    def send_slow(self):
+        """Keep every session but the quick ones busy for a few leases."""
+        for session in SESSIONS:
+            script = {"number": next(self._numbers), "takes": 3 * self._world.settings.lease}
+            self._send_home(session, {"input": script, "turn_id": None})
+
+    def send_poison(self):
+        dice, number = self._dice, next(self._numbers)
+        session, turn_id = f"p{number}", f"t{number}"
+        kills = dice.choice(["exits", "exits", "blocks"])
+        script = {"number": number, "takes": dice.choice([0, 0, 0.002, 0.3]), "kills": kills}
+        self.poison.add((session, turn_id))
+        self._send_home(session, {"input": script, "turn_id": turn_id})
+
+    def signal(self, session, turn_id, wait_id=None):
+        value = f"yes-{next(self._numbers)}"
+        self.request("signal", session, turn_id, name=plans.SIGNAL, value=value, wait_id=wait_id)
+
+    def request(self, kind, session, turn_id, **fields):
+        self._send_home(session, {"kind": kind, "turn_id": turn_id, **fields})
+
+    def _interfere(self, session, turn_id):
+        """Cancel a turn or signal it unasked, whatever state it is in."""
+        if self._dice.random() < 0.5:
+            self.request("cancel", session, turn_id or "unknown")
+        else:
+            self.signal(session, turn_id or "unknown")
+
+    def _send_home(self, session, fields):
+        partition, value = home(session, self._world.settings.partitions), json.dumps(fields)
+        record = Outgoing(NAMES.turns, partition, session.encode(), value.encode())
+        self._world.cluster.produce(record)
+
+    async def _transact(self):
+        cluster, dice = self._world.cluster, self._dice
+        producer = f"client-{next(self._numbers)}"
+        for _ in range(dice.randint(1, 3)):
+            cluster.produce(self._record(), producer)
+            await asyncio.sleep(dice.uniform(0, 0.1))
+        if dice.random() < 0.5:
+            cluster.commit(producer)
+            cluster.history.happened("client's commit")
+        else:
+            cluster.fence(producer)
+            cluster.history.happened("client's abort")
+
+    def _record(self):
+        dice, partitions = self._dice, self._world.settings.partitions
+        session = dice.choice(QUICK_SESSIONS + SESSIONS)
+        number = next(self._numbers)
+        turn_id = dice.choice([f"t{number}", f"t{number}", None])
+        if self._sent and dice.random() < 0.08:
+            session, turn_id = dice.choice(self._sent)
+        self._sent.append((session, turn_id))
+        script = {"number": number} | ({} if session in QUICK_SESSIONS else self._script())
+        turn = {"input": script, "turn_id": turn_id}
+        if dice.random() < 0.15:
+            turn["ttl"] = dice.choice([0.001, 0.5, 3])
+        if dice.random() < 0.25:
+            turn["traffic"] = "batch"
+        if self._world.settings.plans and dice.random() < 0.08:
+            turn["if_busy"] = dice.choice(["reject", "interrupt"])
+        key, value = session.encode(), json.dumps(turn).encode()
+        if dice.random() < 0.05:
+            key, value = dice.choice([(None, value), (b"\xff", value), (key, dice.choice(_JUNK))])
+        stray = dice.random() < 0.1
+        partition = dice.randrange(partitions) if stray else home(session, partitions)
+        return Outgoing(NAMES.turns, partition, key, value)
+
+    def _script(self):
+        dice, lease = self._dice, self._world.settings.lease
+        longest = dice.choices([0, 0.05, 1, 3 * lease], [3, 2, 3, 3])[0]
+        takes = 1000 if dice.random() < 0.02 else round(dice.uniform(0, longest), 3)
+        script = {
+            "takes": takes,
+            "fails": dice.random() < 0.1,
+            "stubborn": dice.choice([0, 0, 0, 0.3, 5]),
+            "reads_late": dice.random() < 0.5,
+        }
+        if dice.random() < self._world.settings.plans:
+            script["plan"] = plans.invent(dice, SESSIONS)
+            script["takes"] = dice.choice([0, 0, 0.2])
+        return {name: value for name, value in script.items() if value}

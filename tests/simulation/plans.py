@@ -1,0 +1,99 @@
+"""The durable calls that a turn makes. A plan is a list of stages, whose calls run together."""
+
+import asyncio
+
+from drainline import Retry, StepFailed
+from tests.simulation.history import Call
+from tests.simulation.resources import BLIND, FENCED, IDEMPOTENT
+
+SIGNAL = "approval"
+"""Every wait has this name, so that a signal could answer the wrong one."""
+FAILED = "failed"
+"""The result of a call that failed or timed out, if the handler goes on."""
+
+_KINDS = {"step": 4, FENCED: 5, IDEMPOTENT: 2, BLIND: 2, "wait": 4, "sleep": 1, "send": 1}
+
+
+def invent(dice, sessions):
+    def call():
+        kind = dice.choices([*_KINDS], [*_KINDS.values()])[0]
+        options = {"fatal": dice.random() < 0.5}
+        if kind == "send":
+            options = {"to": dice.choice(sessions)}
+        elif kind == "wait":
+            options["timeout"] = dice.choice([None, None, 0, 1, 2.5])
+        else:
+            options["takes"] = round(dice.uniform(0, dice.choice([0.01, 0.3, 2])), 3)
+            options["timeout"] = dice.choice([None, None, None, 0.5])
+            options["retry"] = dice.random() < 0.3
+        if kind == FENCED:
+            options["reconciles"] = dice.random() < 0.9
+        elif kind == IDEMPOTENT:
+            options["window"] = dice.choice([0.5, 3600, 3600])
+        return {"kind": kind, **options}
+
+    widths = dice.choices([1, 2, 3], [6, 2, 1], k=dice.randint(1, 3))
+    return [{f"c{n}{branch}": call() for branch in "abc"[:width]} for n, width in enumerate(widths)]
+
+
+class Performer:
+    """Acts out a plan in one run of the handler, and reports each call of its functions."""
+
+    def __init__(self, world, turn, run):
+        self._world, self._turn, self._run = world, turn, run
+        self.results = {}
+        """What the handler got from each call, by its label."""
+
+    async def perform(self, plan):
+        for stage in plan:
+            await asyncio.gather(*(self._branch(label, spec) for label, spec in stage.items()))
+
+    async def _branch(self, label, spec):
+        try:
+            self.results[label] = await self._call(self._turn.scope(label), label, spec)
+        except (StepFailed, TimeoutError):
+            if spec["fatal"]:
+                raise
+            self.results[label] = FAILED
+
+    async def _call(self, scope, label, spec):
+        kind, resources = spec["kind"], self._world.resources
+
+        async def step():
+            call = self._report("step", label)
+            await asyncio.sleep(spec["takes"])
+            return f"value-{call.tick}"
+
+        async def effect(handle):
+            call = self._report("effect", label, handle.token, handle.key)
+            return await resources.perform(kind, call, spec["takes"])
+
+        async def reconcile(handle):
+            call = self._report("reconciler", label, handle.token, handle.key)
+            if not spec["reconciles"]:
+                raise ConnectionError("as scripted")
+            return await resources.reconcile(call)
+
+        if kind == "send":
+            return self._turn.send(spec["to"], {"number": f"{self._run.number}{label}"})
+        if kind == "wait":
+            return await scope.wait_for(SIGNAL, timeout=spec["timeout"])
+        if kind == "sleep":
+            return await scope.sleep(spec["takes"])
+        retry = Retry(2, backoff=0.05) if spec["retry"] else None
+        if kind == "step":
+            return await scope.step(kind, step, retry=retry, timeout=spec["timeout"])
+        return await scope.effect(
+            kind,
+            effect,
+            reconcile=reconcile if kind == FENCED else None,
+            idempotent_for=spec.get("window"),
+            retry=retry,
+            timeout=spec["timeout"],
+        )
+
+    def _report(self, role, label, token=None, key=None):
+        history = self._world.history
+        tick = history.note(f"calls {role} {label} of input {self._run.number}, token {token}")
+        history.calls.append(Call(tick, self._run, role, label, token, key))
+        return history.calls[-1]
