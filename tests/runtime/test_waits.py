@@ -280,6 +280,33 @@ async def test_a_signal_in_time_counts_though_the_turn_never_got_to_park(serve):
     assert (await sent.result()).output == "in time"
 
 
+async def test_a_signal_in_time_counts_though_a_busy_worker_reads_no_input(serve):
+    async def handler(turn):
+        sibling = turn.step("busy", may_end.wait)
+        return (await asyncio.gather(turn.wait_for("go", timeout="1m"), sibling))[0]
+
+    may_end = asyncio.Event()
+    mem = await serve(handler, concurrency=1)
+    sent = await mem.client.submit("s", 0)
+    await sent.waiting()
+    await sent.signal("go", "in time", timeout=0)
+    await mem.advance("2m")
+    may_end.set()
+    assert (await sent.result()).output == "in time"
+
+
+async def test_a_wait_times_out_beside_a_step_that_goes_on(serve):
+    async def handler(turn):
+        sibling = turn.step("busy", asyncio.Event().wait)
+        await asyncio.gather(turn.wait_for("go", timeout="1m"), sibling)
+
+    mem = await serve(handler)
+    sent = await mem.client.submit("s", 0)
+    await sent.waiting()
+    await mem.advance("2m")
+    assert "No signal 'go' came in time" in (await sent.result()).error
+
+
 @pytest.mark.parametrize("late", ["signal", "sleep"])
 async def test_the_cancelled_loser_of_a_race_does_not_win_it_on_a_replay(serve, late):
     async def handler(turn):

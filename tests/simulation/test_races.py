@@ -8,14 +8,15 @@ import pytest
 from drainline.ports import WriterEnded
 from drainline.protocol import fold
 from drainline.protocol.control.commands import Command
-from drainline.protocol.entries import Finish
+from drainline.protocol.entries import Cancel, Finish
 from drainline.protocol.state import QUEUED, OpenTurn, PartitionState
 from drainline.reading.control import open_control
 from drainline.testing.memory import MemoryLog
 from tests.simulation.clients import Clients
-from tests.simulation.history import History
+from tests.simulation.faults import Trap
+from tests.simulation.history import NEVER, History
 from tests.simulation.loop import VirtualLoop
-from tests.simulation.network import NAMES, Writer
+from tests.simulation.network import NAMES, Writer, read_batch
 from tests.simulation.scenario import choose
 from tests.simulation.workload import make_pool
 from tests.simulation.world import World
@@ -82,6 +83,31 @@ def test_a_worker_stops_although_its_writer_ends_in_the_same_instant(world, monk
     world.loop.run(script(), 100_000)
     assert not world.alive()
     assert not world.history.breaches
+
+
+def test_a_handler_hears_of_no_interruption_whose_commit_is_lost(world):
+    def fail(*_):
+        raise WriterEnded("The commit timed out.")
+
+    async def script():
+        async with initialised(world):
+            world.start()
+            clients = Clients(world)
+            clients.request("turn", "s", "first", input={"number": 0, "takes": 5})
+            await asyncio.sleep(1)
+            world.traps.append(Trap("open", "Cancel", fail))
+            clients.request("turn", "s", "second", input={"number": 1}, if_busy="interrupt")
+            await asyncio.sleep(1)
+
+    world.loop.run(script(), 100_000)
+    history = world.history
+    cancels = (
+        write.tick
+        for write in history.on(NAMES.journal)
+        if any(isinstance(entry, Cancel) for entry in read_batch(write.record).entries)
+    )
+    assert not world.traps
+    assert next(cancels, NEVER) < history.runs[0].ended < NEVER
 
 
 def test_two_holders_deadlines_fold_alike_in_either_order():

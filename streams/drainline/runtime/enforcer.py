@@ -53,7 +53,8 @@ class Enforcer:
         )
         if verdict is None:
             self.watch(turn)
-            if attempt is not None:
+            # A handler outlives a failed commit, so it must not hear of a cancel that may be lost.
+            if attempt is not None and turn.offset not in replica.fresh_cancels:
                 attempt.look_at_requests()
         elif attempt is not None:
             attempt.stop(verdict)
@@ -84,17 +85,17 @@ class Enforcer:
         """Time a wait out only once the input is read: its signal may have been sent in time."""
         context, replica = self._context, self.replica
         partitions = [replica.partition]
-        while await replica.changed.until(lambda: self._sleepers_due):
+        while await replica.changed.until(lambda: self._sleepers_due or replica.timing_out):
             self._sleepers_due, now = False, context.clock.now()
+            running, replica.timing_out = replica.timing_out, {}
             extents = await persist(
                 lambda: context.log.extents(context.names.turns, partitions), "read the input"
             )
             await self._input_read(extents[replica.partition].stable)
             self.replica.input_read_at = now
             turns = replica.state.turns.values()
-            self._review(
-                [t.session for t in turns if t.status == PARKED and (t.wake_at or now + 1) <= now]
-            )
+            due = (t.session for t in turns if t.status == PARKED and (t.wake_at or now + 1) <= now)
+            self._review([*running, *due])
 
     async def _input_read(self, end: int) -> None:
         replica = self.replica

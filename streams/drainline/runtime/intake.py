@@ -8,7 +8,7 @@ from drainline.ports import Outgoing, OutOfRange, Reader, Record
 from drainline.protocol import limits
 from drainline.protocol.cells import Seen
 from drainline.protocol.decide import admission, requests
-from drainline.protocol.entries import Admit, Dismiss, Entry, Intake, Lost
+from drainline.protocol.entries import Admit, Cancel, Dismiss, Entry, Intake, Lost, Signal
 from drainline.protocol.events import (
     DELIVERED,
     DUPLICATE,
@@ -132,7 +132,7 @@ class InputReader:
         elif isinstance(verdict, Admit):
             if sent.if_busy == INTERRUPT:
                 for cancel in admission.interrupted(replica.state, session):
-                    replica.write(cancel)
+                    self._request(cancel, replica.fresh_cancels, cancel.offset)
             replica.write(verdict)
             if sent.if_busy == INTERRUPT:
                 self._scheduler.review(replica, [session])
@@ -156,15 +156,22 @@ class InputReader:
         )
         if refusal := self._refusal(verdict):
             self._reject(record, session, None, request.kind, refusal)
-        elif not isinstance(verdict, admission.Refusal):
+            return
+        if isinstance(verdict, Cancel):
+            self._request(verdict, replica.fresh_cancels, verdict.offset)
+        elif isinstance(verdict, Signal):
+            self._request(verdict, replica.fresh_signals, verdict.source)
+        replica.write(Dismiss(record.offset, DELIVERED))
 
-            def committed(_: int) -> None:
-                replica.fresh_signals.discard(record.offset)
-                self._scheduler.requested(replica, verdict.offset)
+    def _request(self, entry: Signal | Cancel, fresh: set[int], offset: int) -> None:
+        """Write a request, of which a running handler hears once it is committed."""
 
-            replica.fresh_signals.add(record.offset)
-            replica.write(verdict, committed)
-            replica.write(Dismiss(record.offset, DELIVERED))
+        def committed(_: int) -> None:
+            fresh.discard(offset)
+            self._scheduler.requested(self._replica, entry.offset)
+
+        fresh.add(offset)
+        self._replica.write(entry, committed)
 
     def _refusal(self, verdict: Entry | admission.Refusal) -> str | None:
         if isinstance(verdict, admission.Refusal):

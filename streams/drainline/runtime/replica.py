@@ -29,10 +29,14 @@ class Replica:
         """Fires after each read and each commit."""
         self.fresh_signals: set[int] = set()
         """The input offsets of signals that are written and not yet committed."""
+        self.fresh_cancels: set[int] = set()
+        """The turns whose cancel is written and not yet committed."""
         self.suspect_below = 0
         """Input that the last owner may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
+        self.timing_out: dict[str, None] = {}
+        """The sessions with a running turn that waits for `input_read_at` to move on."""
         self._draft = Draft()
         self._committing = False
 

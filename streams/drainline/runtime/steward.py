@@ -71,6 +71,7 @@ class Steward:
                 self._attached = True
                 estate[:] = [replica.writer]
                 spawn(self._obey())
+                spawn(self._scheduler.wake_sleepers(replica))
                 while True:
                     self._engage(False)
                     await replica.changed.until(lambda: self._wanted() or self._finished())
@@ -129,7 +130,6 @@ class Steward:
         self._scheduler.review(replica)
         async with background() as spawn:
             spawn(InputReader(self._context, replica, self._scheduler).run(self._reader))
-            spawn(self._scheduler.wake_sleepers(replica))
             upkeep = Upkeep(self._context, replica, self._scheduler.seats)
             spawn(upkeep.run())
             spawn(OrderReader(self._context, replica, upkeep).run(self._reader))

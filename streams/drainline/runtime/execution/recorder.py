@@ -45,7 +45,12 @@ class Recorder:
         return self._replica.signals(self.turn)
 
     def input_is_read(self, through: int) -> bool:
-        return self._replica.input_read_at >= through
+        """Whether all that was sent by that time is read. If not, the attempt is woken later."""
+        replica = self._replica
+        if replica.input_read_at < through:
+            replica.timing_out[self.turn.session] = None
+            replica.changed.fire()
+        return replica.input_read_at >= through
 
     def check_size(self, text: str, what: str) -> str:
         room = self._replica.committer.room

@@ -211,8 +211,6 @@ class Runner:
 
     async def _await_answer(self, wait: Wait) -> None:
         context, recorder, trace = self._context, self._recorder, self._trace
-        # If it ran out while no attempt was looking, a signal that was in time may still be unread.
-        unattended = wait.id in trace.waits and (wait.until or 0) <= context.clock.now()
         while True:
             signals = recorder.signals()
             self.activity.signals_seen = len(signals)
@@ -221,8 +219,9 @@ class Runner:
             if signal is not None:
                 recorder.write(Answer(self._offset, wait.id, signal.source, signal.value))
                 return
-            if unattended and wait.name and not recorder.input_is_read(wait.until or 0):
-                left = None  # So it parks, and is woken when the input is read.
+            ran_out = wait.id in trace.waits and left is not None and left <= 0
+            if ran_out and wait.name and not recorder.input_is_read(wait.until or 0):
+                left = None  # A signal that was sent in time may still be unread.
             if left is not None and left <= 0:
                 recorder.write(Answer(self._offset, wait.id, None, None if wait.name else "null"))
                 await asyncio.sleep(0)  # A loop that only looks must not starve the worker.
