@@ -1,11 +1,9 @@
-"""Ways to break each rule that the guarantees rest on, to show that the simulator would notice."""
+"""Sabotages of ownership, writers, outcomes and drains."""
 
 import asyncio
 import copy
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from drainline.ports import WriterEnded
 from drainline.protocol import evidence, fold, frontier
@@ -27,31 +25,7 @@ from drainline.runtime.watch import Watch
 from drainline.runtime.worker import Worker
 from drainline.testing.memory.log import MemoryWriter
 from drainline.wire.names import Names
-
-
-class Sabotage(NamedTuple):
-    apply: Callable
-    rule: str
-    """What the checker must report."""
-    seed: int
-    """One that catches it."""
-
-
-SABOTAGES = {}
-
-
-def caught_as(rule, seed):
-    def register(apply):
-        SABOTAGES[apply.__name__] = Sabotage(apply, rule, seed)
-
-    return register
-
-
-def _wrap(patch, owner, name, wrapper):
-    """Replace a function with `wrapper`, whose first argument is the real one."""
-    real = getattr(owner, name)
-    patch.setattr(owner, name, lambda *args, **options: wrapper(real, *args, **options))
-
+from tests.simulation.sabotage.registry import caught_as, wrap
 
 # Ownership.
 
@@ -71,12 +45,12 @@ def _never_fences(init, self, *args, **options):
 
 @caught_as("replaced without a fence", seed=0)
 def no_fence_before_a_claim(patch):
-    _wrap(patch, Steward, "__init__", _never_fences)
+    wrap(patch, Steward, "__init__", _never_fences)
 
 
 @caught_as("replaced without a fence", seed=78)
 def adoption_without_a_fence(patch):
-    _wrap(patch, Watch, "__init__", _never_fences)
+    wrap(patch, Watch, "__init__", _never_fences)
 
 
 @caught_as("not the owner", seed=24)
@@ -88,7 +62,7 @@ def no_read_through(patch):
         self._fold.apply(self.writer, entry)
         return offset
 
-    _wrap(patch, Replica, "read_through", read_through)
+    wrap(patch, Replica, "read_through", read_through)
 
 
 @caught_as("not the owner", seed=24)
@@ -106,7 +80,7 @@ def claim_in_company(patch):
     def batch(real, self, partition, entries):
         return real(self, partition, entries + [Beat()] * isinstance(entries[0], Claim))
 
-    _wrap(patch, Committer, "_batch", batch)
+    wrap(patch, Committer, "_batch", batch)
 
 
 @caught_as("not the owner", seed=20)
@@ -128,7 +102,7 @@ def owner_expires_a_keepers_turn(patch):
                 if not replica.holds(turn.session):
                     enforcer.enforce(turn, None)
 
-    _wrap(patch, Scheduler, "review", review)
+    wrap(patch, Scheduler, "review", review)
     patch.setattr(turns, "_held_by", lambda state, writer, offset: state.turns.get(offset))
 
 
@@ -137,7 +111,7 @@ def owner_expires_a_keepers_turn(patch):
 
 @caught_as("writer id used twice", seed=3)
 def writer_id_is_reused(patch):
-    _wrap(patch, Names, "writer", lambda real, self, process, number: real(self, process, 1))
+    wrap(patch, Names, "writer", lambda real, self, process, number: real(self, process, 1))
 
 
 @caught_as("two outcomes", seed=3)
@@ -147,7 +121,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
             return await self.transact(records)
         return await real(self, records)
 
-    _wrap(patch, MemoryWriter, "commit", commit)
+    wrap(patch, MemoryWriter, "commit", commit)
 
 
 @caught_as("broken run", seed=4)
@@ -160,12 +134,12 @@ def handler_carries_on_without_inheritance(patch):
         return not self.abandoned and self.offset in replica.state.turns
 
     patch.setattr(Attempt, "is_running_in", is_running_in)
-    _wrap(patch, Scheduler, "_settle", settle)
+    wrap(patch, Scheduler, "_settle", settle)
 
 
 @caught_as("wrong disk", seed=6)
 def disk_is_written_before_the_commit(patch):
-    _wrap(patch, Overlay, "seal", lambda real, self: (real(self), self.flush()))
+    wrap(patch, Overlay, "seal", lambda real, self: (real(self), self.flush()))
 
 
 # Turns.
@@ -183,7 +157,7 @@ def stray_runs_in_place(patch):
 
 @caught_as("token did not rise", seed=0)
 def token_counts_attempts(patch):
-    _wrap(patch, Recorder, "_confirm", lambda real, self, n, _: real(self, n, self.turn.attempt))
+    wrap(patch, Recorder, "_confirm", lambda real, self, n, _: real(self, n, self.turn.attempt))
 
 
 @caught_as("wrong state", seed=6)
@@ -192,7 +166,7 @@ def completed_turn_drops_its_changes(patch):
         ending = real(self, output)
         return replace(ending, change=type(ending.change)()) if self.number > 1 else ending
 
-    _wrap(patch, Attempt, "_complete", complete)
+    wrap(patch, Attempt, "_complete", complete)
 
 
 # Drains.
@@ -204,11 +178,11 @@ def acknowledgment_overtakes_admissions(patch):
         draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))
         return real(self, transaction, partition, draft)
 
-    _wrap(patch, Committer, "_pack", pack)
+    wrap(patch, Committer, "_pack", pack)
 
 
 def _overlook(patch, kind):
-    _wrap(patch, evidence, "blockers", lambda real, *a: [b for b in real(*a) if b.kind != kind])
+    wrap(patch, evidence, "blockers", lambda real, *a: [b for b in real(*a) if b.kind != kind])
 
 
 @caught_as("drained without acknowledgment", seed=0)
@@ -240,7 +214,7 @@ def control_is_read_before_the_frontiers(patch):
         before, earlier[task] = earlier.get(task, state), copy.deepcopy(state)
         return real(before, *rest)
 
-    _wrap(patch, pacing, "due", due)
+    wrap(patch, pacing, "due", due)
 
 
 @caught_as("drained worker is busy", seed=24)
@@ -250,7 +224,7 @@ def session_is_given_up_before_its_hook_exits(patch):
             entry = replace(entry, keeps=[s for s in entry.keeps if s in self.state.queues])
         real(self, entry, on_commit)
 
-    _wrap(patch, Replica, "write", write)
+    wrap(patch, Replica, "write", write)
 
 
 @caught_as("false frontier", seed=0)
@@ -258,7 +232,7 @@ def frontier_is_the_highest_finished_offset(patch):
     def summarise(real, state, now):
         return replace(real(state, now), frontier=state.highest_final + 1)
 
-    _wrap(patch, frontier, "summarise", summarise)
+    wrap(patch, frontier, "summarise", summarise)
 
 
 @caught_as("two swaps", seed=0)
@@ -267,7 +241,7 @@ def expected_version_is_ignored(patch):
         decision = real(state, offset, at, replace(command, if_control_version=None))
         return replace(decision, command=command)
 
-    _wrap(patch, control_fold, "apply", apply)
+    wrap(patch, control_fold, "apply", apply)
 
 
 # Waiting.
@@ -280,7 +254,7 @@ def rebalance_waits_for_turns(patch):
         seats = self._scheduler.seats
         await self._scheduler.freed.until(lambda: not any(seat.attempt for seat in seats))
 
-    _wrap(patch, Worker, "_released", released)
+    wrap(patch, Worker, "_released", released)
 
 
 @caught_as("needless fence", seed=245)
@@ -291,7 +265,7 @@ def lease_runs_during_a_stall(patch):
         self._last = now
         real(self, now, watched)
 
-    _wrap(patch, Silence, "committed", committed)
+    wrap(patch, Silence, "committed", committed)
 
 
 @caught_as("needless interruption", seed=3)
@@ -300,4 +274,4 @@ def new_writer_inherits_nothing(patch):
         emptied = replace(entry, sessions=[]) if isinstance(entry, Inherit) else entry
         return real(self, emptied, timeout)
 
-    _wrap(patch, Replica, "read_through", read_through)
+    wrap(patch, Replica, "read_through", read_through)

@@ -1,0 +1,210 @@
+"""Sabotages of steps, effects, waits, cancels, verdicts, retries and the hunt for poison turns."""
+
+import math
+from dataclasses import replace
+
+from drainline.protocol import contents, keys
+from drainline.protocol.decide import admission, requests
+from drainline.protocol.entries import Result, Step
+from drainline.protocol.state import OpenTurn
+from drainline.protocol.trace import Trace
+from drainline.runtime import enforcer, outcomes, scheduler
+from drainline.runtime.attempt import Attempt
+from drainline.runtime.enforcer import Enforcer
+from drainline.runtime.execution.effects import Effects
+from drainline.runtime.execution.outbox import Outbox
+from drainline.runtime.execution.recorder import Recorder
+from drainline.runtime.execution.runner import Runner
+from tests.simulation.sabotage.registry import caught_as, wrap
+
+# Steps.
+
+
+@caught_as("step repeated", seed=0)
+def replay_forgets_steps(patch):
+    def trace(real, self, turn):
+        found = real(self, turn)
+        found.done = {id: mark for id, mark in found.done.items() if not isinstance(mark, Step)}
+        return found
+
+    wrap(patch, contents.Contents, "trace", trace)
+
+
+@caught_as("wrong replay", seed=0)
+def replay_loses_results(patch):
+    def value(real, self, *args):
+        result = real(self, *args)
+        return None if self._recorder.replays else result
+
+    wrap(patch, Runner, "_value", value)
+
+
+@caught_as("wrong send", seed=0)
+def sends_are_dropped(patch):
+    async def place(self):
+        return []
+
+    patch.setattr(Outbox, "place", place)
+
+
+# Effects.
+
+
+@caught_as("call without intent", seed=0)
+def call_does_not_wait_for_its_intent(patch):
+    patch.setattr(Recorder, "durable", Recorder.token)
+
+
+@caught_as("happened twice", seed=0)
+def unknown_effect_is_sent_again(patch):
+    patch.setattr(Effects, "_within_window", lambda *_: True)
+
+
+@caught_as("happened twice", seed=0)
+def reconciler_keeps_the_old_token(patch):
+    async def renew_token(self, mark):
+        self.write(mark)
+        await self.durable()
+
+    patch.setattr(Recorder, "renew_token", renew_token)
+
+
+@caught_as("holder's token refused", seed=0)
+def reconciler_does_not_wait_for_siblings(patch):
+    patch.setattr(Effects, "_calls", property(lambda _: 0, lambda *_: None), raising=False)
+
+
+@caught_as("token did not rise", seed=0)
+def reconciliation_lowers_the_token(patch):
+    async def renew_token(real, self, mark):
+        await real(self, mark)
+        self._token = 0
+
+    wrap(patch, Recorder, "renew_token", renew_token)
+
+
+@caught_as("false result", seed=0)
+def unknown_counts_as_not_happened(patch):
+    async def settle(self, id, call, error=None):
+        self._recorder.write(Result(self._recorder.turn.offset, id, False, error="unknown"))
+
+    patch.setattr(Effects, "settle", settle)
+
+
+@caught_as("unknown effect passed over", seed=0)
+def turn_stops_with_an_unknown_effect(patch):
+    def conclude(real, context, replica, turn, *args):
+        turn.pending = 0
+        real(context, replica, turn, *args)
+
+    wrap(patch, outcomes, "conclude", conclude)
+
+
+@caught_as("key changed", seed=0)
+def retry_gets_new_keys(patch):
+    patch.setattr(OpenTurn, "first_offset", property(lambda turn: turn.offset))
+
+
+@caught_as("key shared", seed=0)
+def key_ignores_the_turn(patch):
+    wrap(patch, keys, "key", lambda real, pool, session, _, *rest: real(pool, session, 0, *rest))
+
+
+# Operators.
+
+
+@caught_as("false result", seed=0)
+def every_verdict_is_a_yes(patch):
+    def on_verdicts(real, *args):
+        results, ending = real(*args)
+        return [replace(result, happened=True) for result in results], ending
+
+    wrap(patch, enforcer, "on_verdicts", on_verdicts)
+
+
+@caught_as("verify: verdict", seed=0)
+def verdict_to_abort_is_ignored(patch):
+    wrap(patch, enforcer, "on_verdicts", lambda real, *args: (real(*args)[0], None))
+
+
+@caught_as("happened twice", seed=0)
+def retry_forgets_its_trace(patch):
+    patch.setattr(contents, "carried_into_retry", lambda *_: [])
+
+
+@caught_as("wrong retry", seed=0)
+def completed_turn_is_retried(patch):
+    def finish(real, self, turn, entry):
+        real(self, turn, replace(entry, outcome="failed"))
+
+    wrap(patch, contents.Contents, "finish", finish)
+    patch.setattr("drainline.runtime.replica._drop_needless_inputs", lambda _: None)
+
+
+# Waits and cancels.
+
+
+@caught_as("wrong answer", seed=0)
+def signal_answers_every_wait(patch):
+    def answer_for(self, wait, signals):
+        return next((signal for signal in signals if signal.name == wait.name), None)
+
+    patch.setattr(Trace, "answer_for", answer_for)
+
+
+@caught_as("signal ignored", seed=0)
+def wait_times_out_past_unread_input(patch):
+    async def input_read(self, end):
+        pass
+
+    patch.setattr(Enforcer, "_input_read", input_read)
+
+
+@caught_as("woke early", seed=0)
+def replay_ends_every_sleep(patch):
+    def await_answer(real, self, wait):
+        over = wait.name is None and wait.id in self._trace.waits
+        return real(self, replace(wait, until=0) if over else wait)
+
+    wrap(patch, Runner, "_await_answer", await_answer)
+
+
+@caught_as("never finished", seed=0)
+def signal_wakes_no_parked_turn(patch):
+    def can_run(real, self, turn):
+        return real(self, replace(turn, signals_seen=10**6))
+
+    wrap(patch, Enforcer, "can_run", can_run)
+
+
+@caught_as("cancel ignored", seed=0)
+def replay_never_hears_of_its_cancel(patch):
+    patch.setattr(Runner, "cancel", lambda _: None)
+
+
+@caught_as("wrong outcome", seed=0)
+def cancel_of_an_open_turn_is_refused(patch):
+    def deliver(real, state, contents, offset, session, request, *rest):
+        if request.kind == "cancel":
+            return admission.Refusal("No.")
+        return real(state, contents, offset, session, request, *rest)
+
+    wrap(patch, requests, "deliver", deliver)
+
+
+# Poison.
+
+
+@caught_as("killed too often", seed=0)
+def crashes_abort_nothing(patch):
+    patch.setattr(enforcer, "on_crashes", lambda *_: None)
+
+
+@caught_as("killed too often", seed=0)
+def suspect_runs_before_its_start_commits(patch):
+    patch.setattr(Attempt, "_suspect", property(lambda _: False, lambda *_: None), raising=False)
+
+
+@caught_as("blamed for a stranger", seed=0)
+def suspects_run_together(patch):
+    patch.setattr(scheduler, "company", lambda *_: math.inf)
