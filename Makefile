@@ -7,12 +7,13 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo simulate test lint install servers samples lock venv
+.PHONY: help demo simulate fuzz test lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
 	@echo "make test     run the tests in JOBS processes; ARGS='-k name' goes to pytest"
 	@echo "make simulate run the deterministic simulator; ARGS='--seeds 5000 --start 1000'"
+	@echo "make fuzz     run the property tests at length, on new examples"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
 	@echo "make servers  only fetch the tests' PostgreSQL, Redis and Schema Registry, if missing"
@@ -35,6 +36,9 @@ samples: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+fuzz: install
+	$(BIN)/python -m pytest tests/properties --hypothesis-profile fuzz --timeout 0 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

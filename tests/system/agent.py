@@ -40,7 +40,6 @@ async def count(turn):
         await gate(orders["gate"])
     await asyncio.sleep(orders.get("seconds", orders.get("pause", 0)))
     if "block" in orders:
-        await turn.effect("start", lambda effect: None)  # So that the turn's start is committed.
         await asyncio.create_task(block(orders["block"]))
     if "fail" in orders:
         raise RuntimeError(orders["fail"])

@@ -65,6 +65,11 @@ class State(MutableMapping[str, Any]):
 
     __copy__ = copy
 
+    def popitem(self) -> tuple[str, Any]:
+        """The newest, as a dict gives it."""
+        key, _ = dict.fromkeys(self._keys()).popitem()
+        return key, self.pop(key)
+
     def clear(self) -> None:
         self.replace({})
 

@@ -61,7 +61,10 @@ def peek_batch(record: Record) -> tuple[str, int] | None:
         return None
     buffer = io.BytesIO(data)
     buffer.seek(len(_BATCH.header))
-    head: Any = fastavro.schemaless_reader(buffer, _HEAD, None)
+    try:
+        head: Any = fastavro.schemaless_reader(buffer, _HEAD, None)
+    except Exception:  # Whatever damaged bytes lead to. `decode_batch` says what is wrong.
+        return None
     return head["writer"], head["sequence"]
 
 

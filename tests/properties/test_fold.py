@@ -1,0 +1,134 @@
+"""The fold, under well-formed entries from any writer in any order, rightful or not."""
+
+import copy
+import random
+from typing import get_args
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drainline.protocol import entries as e
+from drainline.protocol import fold, frontier
+from drainline.protocol.contents import Contents
+from drainline.protocol.policy import WORKER, Cordon, Policy, Scope
+from drainline.protocol.state import HELD, RUNNING, UNRESOLVED, PartitionState
+from drainline.runtime.local_fold import LocalFold
+from drainline.testing.memory import MemoryStore
+
+WRITERS, SESSIONS, CALLS = "abc", "st", "xy"
+
+JOURNALS = st.lists(st.integers(0, 2**32), min_size=1, max_size=12)
+"""Each number seeds a stretch of entries, so that a failure shrinks by dropping stretches."""
+
+
+class Cells(dict):
+    def put(self, key, value):
+        self[key] = value
+        if value is None:
+            del self[key]
+
+
+def candidates(dice, state, contents, writer):
+    """One entry of each kind that could be written now, with its weight."""
+    pick, position = dice.choice, state.position
+    session, call, drain = pick(SESSIONS), pick(CALLS), pick([None, "d1", "d2"])
+    turn = pick([state.head(session), state.head(session), *state.turns.values()])
+    offset = turn.offset if turn else position + 1
+    cordons = [Cordon("c", Scope(WORKER, pick(WRITERS)), [])] * (dice.random() < 0.2)
+    policy = Policy(max(state.policy.version + pick([-1, 0, 1]), 0), cordons)
+    others = [other for other in WRITERS if other != writer]
+    epoch, fenced = state.epoch + pick([0, 1, 1, 1, 2]), pick([None, state.owner, state.owner])
+    sessions = dice.sample(SESSIONS, pick([0, 1, 2]))
+    pending = list(contents.trace(turn).pending) if turn else []
+    if fenced != writer:
+        yield e.Claim(epoch, writer, writer, "v", fenced, policy), 1 if state.owner else 12
+    yield e.Release(sessions), 1
+    yield e.Return(session), 1
+    yield e.Beat(), 0.2
+    yield e.Fenced(pick(others)), 1
+    yield e.Inherit(dice.sample(others, pick([1, 2])), sessions), 1
+    yield e.Acknowledge(policy, position), 1
+    yield pick([e.Intake, e.Intake, e.Lost])(position, position + 1), 2
+    if max([state.highest_final, *state.turns]) < position:
+        yield e.Admit(position, session, f"t{position}", 0, "0", held=dice.random() < 0.2), 6
+        yield e.Dismiss(position, "rejected"), 1
+    yield e.Unhold(offset), 2
+    yield e.Signal(offset, position, "go", "0", None, 0), 1
+    yield e.Cancel(offset), 0.5
+    yield e.Start(offset, turn.attempt + 1 if turn else 1, 0), 5
+    yield e.Step(offset, "step"), 1
+    yield pick([e.Wait(offset, "wait", "go", "0", None), e.Answer(offset, "wait")]), 2
+    if call in pending:
+        yield e.Doubt(offset, call, "why"), 2
+        yield e.Result(offset, call, pick([True, False])), 6
+    else:
+        yield e.Intent(offset, call, call, "key", "", 0), 3
+    yield e.Park(offset, 1, ["wait"], None, 0), 1
+    yield e.Unresolved(offset, pending, drain=drain), 2
+    yield e.Interrupt(offset, drain), 1
+    change = e.Change({call: b"1"}, growth=0)
+    yield e.Finish(offset, pick(["completed", "failed"]), 0, 1, b"event", change, drain), 2
+
+
+def entries(seeds, state, contents):
+    """The caller applies each entry before the next is chosen."""
+    for dice in map(random.Random, seeds):
+        for _ in range(12):
+            writer = dice.choice([*WRITERS, *4 * list(state.parties)])
+            choices, weights = zip(*candidates(dice, state, contents, writer), strict=True)
+            yield writer, dice.choices(choices, weights)[0]
+
+
+def test_the_generator_makes_every_kind_of_entry_take_effect():
+    state, contents = PartitionState(0), Contents(Cells())
+    made = entries(range(150), state, contents)
+    effective = {type(entry) for by, entry in made if fold.apply(state, by, entry, contents)}
+    assert effective == set(get_args(e.Entry))
+
+
+@given(JOURNALS)
+def test_a_void_entry_changes_nothing_and_a_stranger_only_announces(seeds):
+    state, contents = PartitionState(0), Contents(cells := Cells())
+    for writer, entry in entries(seeds, state, contents):
+        before, stranger = (repr(vars(state)), dict(cells)), writer not in state.parties
+        if not fold.apply(state, writer, entry, contents):
+            assert (repr(vars(state)), cells) == before, entry
+        elif stranger:
+            assert isinstance(entry, e.Claim | e.Beat | e.Fenced | e.Inherit)
+
+
+@given(JOURNALS)
+def test_the_state_stays_consistent_and_never_goes_back(seeds):
+    state, contents, earlier = PartitionState(0), Contents(Cells()), (0, 0, 0, 0)
+    for writer, entry in entries(seeds, state, contents):
+        fold.apply(state, writer, entry, contents)
+        now = state.epoch, state.position, state.policy.version
+        now += (frontier.summarise(state, 0).frontier,)
+        assert all(new >= old for new, old in zip(now, earlier, strict=True)), entry
+        earlier, turns = now, state.turns.values()
+        assert {state.owner, *state.keepers.values()} - {None} == set(state.parties)
+        assert state.weight == sum(turn.weight for turn in turns)
+        assert sorted(o for queue in state.queues.values() for o in queue) == list(state.turns)
+        for turn in turns:
+            assert turn.pending == len(contents.trace(turn).pending)
+            assert turn.pending or turn.status != UNRESOLVED
+            assert not turn.attempt or turn.status != HELD
+            if turn.status == RUNNING:
+                assert turn is state.head(turn.session) and state.holder(turn.session)
+
+
+@given(JOURNALS, st.integers(1, 20))
+def test_the_ledger_and_a_worker_that_keeps_restarting_fold_alike(seeds, lifetime):
+    state, contents = PartitionState(0), Contents(cells := Cells())
+    ledger, store = PartitionState(0), MemoryStore()
+    worker = LocalFold(store, 0)
+    for count, (writer, entry) in enumerate(entries(seeds, state, contents)):
+        valid = fold.apply(state, writer, entry, contents)
+        assert fold.apply(ledger, writer, copy.deepcopy(entry)) == valid
+        assert worker.apply(writer, copy.deepcopy(entry)) == valid
+        if count % lifetime == 0:
+            worker.seal()
+            worker.flush()
+            worker = LocalFold(store, 0)
+            assert {key[2:]: value for key, value in store.scan(b"\0\0s")} == cells
+        assert vars(worker.state) == vars(ledger) == vars(state), entry
