@@ -2,14 +2,16 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
 
 from tests.simulation.sabotage import SABOTAGES
-from tests.simulation.scenario import simulate
+from tests.simulation.scenario import choose, simulate
 
 SEEDS = 120
+SEARCH = 300
 
 MUST_OCCUR = """
     freeze at await, freeze at before, freeze at open, freeze at committed,
@@ -39,7 +41,8 @@ def test_a_broken_rule_is_caught(name, monkeypatch):
     sabotage = SABOTAGES[name]
     sabotage.apply(monkeypatch)
     # Any change to the runtime's timing changes what a seed does, so the pin is only a shortcut.
-    for seed in (sabotage.seed, *range(4 * SEEDS)):
+    suited = (seed for seed in count() if sabotage.suits(choose(seed)))
+    for seed in (sabotage.seed, *islice(suited, SEARCH)):
         if sabotage.rule in (breach.rule for breach in simulate(seed).breaches):
             if seed != sabotage.seed:
                 print(f"Pin {name} to seed {seed}.")

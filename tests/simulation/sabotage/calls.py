@@ -20,7 +20,7 @@ from tests.simulation.sabotage.registry import caught_as, wrap
 # Steps.
 
 
-@caught_as("step repeated", seed=0)
+@caught_as("step repeated", seed=0, plans=0.9)
 def replay_forgets_steps(patch):
     def trace(real, self, turn):
         found = real(self, turn)
@@ -30,7 +30,7 @@ def replay_forgets_steps(patch):
     wrap(patch, contents.Contents, "trace", trace)
 
 
-@caught_as("wrong replay", seed=0)
+@caught_as("wrong replay", seed=0, plans=0.9)
 def replay_loses_results(patch):
     def value(real, self, *args):
         result = real(self, *args)
@@ -39,7 +39,7 @@ def replay_loses_results(patch):
     wrap(patch, Runner, "_value", value)
 
 
-@caught_as("wrong send", seed=0)
+@caught_as("wrong send", seed=0, plans=0.9)
 def sends_are_dropped(patch):
     async def place(self):
         return []
@@ -50,17 +50,17 @@ def sends_are_dropped(patch):
 # Effects.
 
 
-@caught_as("call without intent", seed=0)
+@caught_as("call without intent", seed=0, plans=0.9)
 def call_does_not_wait_for_its_intent(patch):
     patch.setattr(Recorder, "durable", Recorder.token)
 
 
-@caught_as("happened twice", seed=0)
+@caught_as("happened twice", seed=0, plans=0.9)
 def unknown_effect_is_sent_again(patch):
     patch.setattr(Effects, "_within_window", lambda *_: True)
 
 
-@caught_as("happened twice", seed=0)
+@caught_as("happened twice", seed=0, plans=0.9)
 def reconciler_keeps_the_old_token(patch):
     async def renew_token(self, mark):
         self.write(mark)
@@ -69,12 +69,12 @@ def reconciler_keeps_the_old_token(patch):
     patch.setattr(Recorder, "renew_token", renew_token)
 
 
-@caught_as("holder's token refused", seed=0)
+@caught_as("holder's token refused", seed=0, plans=0.9)
 def reconciler_does_not_wait_for_siblings(patch):
     patch.setattr(Effects, "_calls", property(lambda _: 0, lambda *_: None), raising=False)
 
 
-@caught_as("token did not rise", seed=0)
+@caught_as("token did not rise", seed=0, plans=0.9)
 def reconciliation_lowers_the_token(patch):
     async def renew_token(real, self, mark):
         await real(self, mark)
@@ -83,7 +83,7 @@ def reconciliation_lowers_the_token(patch):
     wrap(patch, Recorder, "renew_token", renew_token)
 
 
-@caught_as("false result", seed=0)
+@caught_as("false result", seed=0, plans=0.9)
 def unknown_counts_as_not_happened(patch):
     async def settle(self, id, call, error=None):
         self._recorder.write(Result(self._recorder.turn.offset, id, False, error="unknown"))
@@ -91,7 +91,7 @@ def unknown_counts_as_not_happened(patch):
     patch.setattr(Effects, "settle", settle)
 
 
-@caught_as("unknown effect passed over", seed=0)
+@caught_as("unknown effect passed over", seed=0, plans=0.9)
 def turn_stops_with_an_unknown_effect(patch):
     def conclude(real, context, replica, turn, *args):
         turn.pending = 0
@@ -100,12 +100,12 @@ def turn_stops_with_an_unknown_effect(patch):
     wrap(patch, outcomes, "conclude", conclude)
 
 
-@caught_as("key changed", seed=0)
+@caught_as("key changed", seed=0, plans=0.9)
 def retry_gets_new_keys(patch):
     patch.setattr(OpenTurn, "first_offset", property(lambda turn: turn.offset))
 
 
-@caught_as("key shared", seed=0)
+@caught_as("key shared", seed=0, plans=0.9)
 def key_ignores_the_turn(patch):
     wrap(patch, keys, "key", lambda real, pool, session, _, *rest: real(pool, session, 0, *rest))
 
@@ -113,7 +113,7 @@ def key_ignores_the_turn(patch):
 # Operators.
 
 
-@caught_as("false result", seed=0)
+@caught_as("false result", seed=0, plans=0.9)
 def every_verdict_is_a_yes(patch):
     def on_verdicts(real, *args):
         results, ending = real(*args)
@@ -122,17 +122,17 @@ def every_verdict_is_a_yes(patch):
     wrap(patch, enforcer, "on_verdicts", on_verdicts)
 
 
-@caught_as("verify: verdict", seed=0)
+@caught_as("verify: verdict", seed=0, plans=0.9)
 def verdict_to_abort_is_ignored(patch):
     wrap(patch, enforcer, "on_verdicts", lambda real, *args: (real(*args)[0], None))
 
 
-@caught_as("happened twice", seed=0)
+@caught_as("happened twice", seed=0, plans=0.9)
 def retry_forgets_its_trace(patch):
     patch.setattr(contents, "carried_into_retry", lambda *_: [])
 
 
-@caught_as("wrong retry", seed=0)
+@caught_as("wrong retry", seed=0, plans=0.9)
 def completed_turn_is_retried(patch):
     def finish(real, self, turn, entry):
         real(self, turn, replace(entry, outcome="failed"))
@@ -144,7 +144,7 @@ def completed_turn_is_retried(patch):
 # Waits and cancels.
 
 
-@caught_as("wrong answer", seed=0)
+@caught_as("wrong answer", seed=0, plans=0.9)
 def signal_answers_every_wait(patch):
     def answer_for(self, wait, signals):
         return next((signal for signal in signals if signal.name == wait.name), None)
@@ -152,7 +152,7 @@ def signal_answers_every_wait(patch):
     patch.setattr(Trace, "answer_for", answer_for)
 
 
-@caught_as("signal ignored", seed=0)
+@caught_as("signal ignored", seed=0, plans=0.9, concurrency=1, skew_ms=0)
 def wait_times_out_past_unread_input(patch):
     async def input_read(self, end):
         pass
@@ -160,7 +160,7 @@ def wait_times_out_past_unread_input(patch):
     patch.setattr(Enforcer, "_input_read", input_read)
 
 
-@caught_as("woke early", seed=0)
+@caught_as("woke early", seed=0, plans=0.9)
 def replay_ends_every_sleep(patch):
     def await_answer(real, self, wait):
         over = wait.name is None and wait.id in self._trace.waits
@@ -169,7 +169,7 @@ def replay_ends_every_sleep(patch):
     wrap(patch, Runner, "_await_answer", await_answer)
 
 
-@caught_as("never finished", seed=0)
+@caught_as("never finished", seed=0, plans=0.9)
 def signal_wakes_no_parked_turn(patch):
     def can_run(real, self, turn):
         return real(self, replace(turn, signals_seen=10**6))
@@ -177,12 +177,12 @@ def signal_wakes_no_parked_turn(patch):
     wrap(patch, Enforcer, "can_run", can_run)
 
 
-@caught_as("cancel ignored", seed=0)
+@caught_as("cancel ignored", seed=0, plans=0.9)
 def replay_never_hears_of_its_cancel(patch):
     patch.setattr(Runner, "cancel", lambda _: None)
 
 
-@caught_as("wrong outcome", seed=0)
+@caught_as("wrong outcome", seed=0, plans=0.9)
 def cancel_of_an_open_turn_is_refused(patch):
     def deliver(real, state, contents, offset, session, request, *rest):
         if request.kind == "cancel":
@@ -195,16 +195,16 @@ def cancel_of_an_open_turn_is_refused(patch):
 # Poison.
 
 
-@caught_as("killed too often", seed=0)
+@caught_as("killed too often", seed=0, weather="poison")
 def crashes_abort_nothing(patch):
     patch.setattr(enforcer, "on_crashes", lambda *_: None)
 
 
-@caught_as("killed too often", seed=0)
+@caught_as("killed too often", seed=0, weather="poison")
 def suspect_runs_before_its_start_commits(patch):
     patch.setattr(Attempt, "_suspect", property(lambda _: False, lambda *_: None), raising=False)
 
 
-@caught_as("blamed for a stranger", seed=0)
+@caught_as("blamed for a stranger", seed=0, weather="poison")
 def suspects_run_together(patch):
     patch.setattr(scheduler, "company", lambda *_: math.inf)

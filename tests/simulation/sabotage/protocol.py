@@ -43,17 +43,17 @@ def _never_fences(init, self, *args, **options):
     self._fences = _NoFences()
 
 
-@caught_as("replaced without a fence", seed=0)
+@caught_as("replaced without a fence", seed=0, weather="storm")
 def no_fence_before_a_claim(patch):
     wrap(patch, Steward, "__init__", _never_fences)
 
 
-@caught_as("replaced without a fence", seed=78)
+@caught_as("replaced without a fence", seed=78, weather="storm")
 def adoption_without_a_fence(patch):
     wrap(patch, Watch, "__init__", _never_fences)
 
 
-@caught_as("not the owner", seed=24)
+@caught_as("not the owner", seed=24, weather="storm")
 def no_read_through(patch):
     async def read_through(real, self, entry, timeout=None):
         if not isinstance(entry, Claim):
@@ -65,7 +65,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=24)
+@caught_as("not the owner", seed=24, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:
@@ -83,7 +83,7 @@ def claim_in_company(patch):
     wrap(patch, Committer, "_batch", batch)
 
 
-@caught_as("not the owner", seed=20)
+@caught_as("not the owner", seed=20, weather="storm")
 def claim_ignores_the_policy(patch):
     def claim(state, writer, entry, contents):
         with patch.context() as inner:
@@ -109,12 +109,12 @@ def owner_expires_a_keepers_turn(patch):
 # Writers.
 
 
-@caught_as("writer id used twice", seed=3)
+@caught_as("writer id used twice", seed=3, weather="replacements")
 def writer_id_is_reused(patch):
     wrap(patch, Names, "writer", lambda real, self, process, number: real(self, process, 1))
 
 
-@caught_as("two outcomes", seed=3)
+@caught_as("two outcomes", seed=3, weather="replacements")
 def writer_goes_on_after_an_ambiguous_commit(patch):
     async def commit(real, self, records):
         with suppress(WriterEnded):
@@ -124,7 +124,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=4)
+@caught_as("broken run", seed=4, weather="storm")
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, enforcer, seat, attempt):
         if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):
@@ -137,7 +137,7 @@ def handler_carries_on_without_inheritance(patch):
     wrap(patch, Scheduler, "_settle", settle)
 
 
-@caught_as("wrong disk", seed=6)
+@caught_as("wrong disk", seed=6, weather="storm")
 def disk_is_written_before_the_commit(patch):
     wrap(patch, Overlay, "seal", lambda real, self: (real(self), self.flush()))
 
@@ -155,7 +155,7 @@ def stray_runs_in_place(patch):
     patch.setattr(InputReader, "_forwarded", lambda *_: False)
 
 
-@caught_as("token did not rise", seed=0)
+@caught_as("token did not rise", seed=0, hooks=True)
 def token_counts_attempts(patch):
     wrap(patch, Recorder, "_confirm", lambda real, self, n, _: real(self, n, self.turn.attempt))
 
@@ -200,7 +200,7 @@ def drained_with_an_open_turn(patch):
     _overlook(patch, "open")
 
 
-@caught_as("drained with lost input", seed=7)
+@caught_as("drained with lost input", seed=7, weather="storm")
 def drained_with_lost_input(patch):
     _overlook(patch, "lost")
 
@@ -217,7 +217,7 @@ def control_is_read_before_the_frontiers(patch):
     wrap(patch, pacing, "due", due)
 
 
-@caught_as("drained worker is busy", seed=24)
+@caught_as("drained worker is busy", seed=24, hooks=True)
 def session_is_given_up_before_its_hook_exits(patch):
     def write(real, self, entry, on_commit=None):
         if isinstance(entry, Release):
@@ -247,7 +247,7 @@ def expected_version_is_ignored(patch):
 # Waiting.
 
 
-@caught_as("waited for a stranger", seed=9)
+@caught_as("waited for a stranger", seed=9, weather="calm")
 def rebalance_waits_for_turns(patch):
     async def released(real, self, partitions):
         await real(self, partitions)
@@ -257,7 +257,7 @@ def rebalance_waits_for_turns(patch):
     wrap(patch, Worker, "_released", released)
 
 
-@caught_as("needless fence", seed=245)
+@caught_as("needless fence", seed=245, weather="stalls")
 def lease_runs_during_a_stall(patch):
     def committed(real, self, now, watched):
         gap = now - (self._last or now)
@@ -268,7 +268,7 @@ def lease_runs_during_a_stall(patch):
     wrap(patch, Silence, "committed", committed)
 
 
-@caught_as("needless interruption", seed=3)
+@caught_as("needless interruption", seed=3, weather="replacements")
 def new_writer_inherits_nothing(patch):
     def read_through(real, self, entry, timeout=None):
         emptied = replace(entry, sessions=[]) if isinstance(entry, Inherit) else entry
