@@ -110,8 +110,8 @@ class History:
     runs: list[Run] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     deeds: list[Deed] = field(default_factory=list)
-    kills: list[int] = field(default_factory=list)
-    """The number of the input, each time that a turn killed its worker."""
+    kills: int = 0
+    """How many workers turns have killed."""
     hooks: list[Hook] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     decisions: dict[int, Any] = field(default_factory=dict)

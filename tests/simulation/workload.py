@@ -61,7 +61,10 @@ def make_pool(world, process):
         return output | {"results": dict(performer.results)}
 
     async def kill(script):
-        history.kills.append(script["number"])
+        history.kills += 1
+        # The first may be uncounted, because its start was never committed.
+        if settings.weather == "poison" and history.kills > settings.max_attempts + 1:
+            history.breach("killed too often", f"One turn has killed {history.kills} workers.")
         history.happened(f"poison that {script['kills']}", process.id)
         if script["kills"] == "blocks":
             process.host.frozen = True

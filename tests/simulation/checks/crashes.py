@@ -1,6 +1,4 @@
-"""A turn that kills its workers is stopped, and takes no other turn with it."""
-
-from collections import Counter
+"""A turn that kills its workers takes no other turn with it. `books` checks that it is stopped."""
 
 
 def check(history, settings, books, topics):
@@ -13,8 +11,3 @@ def check(history, settings, books, topics):
             # In a storm, any turn can be unlucky that often.
             if settings.weather == "poison" and "kills" not in script:
                 history.breach("blamed for a stranger", f"partition {one.partition} has {turn}")
-    if settings.weather == "poison":
-        # The first may be uncounted, because its start was never committed.
-        for number, kills in Counter(history.kills).items():
-            if kills > settings.max_attempts + 1:
-                history.breach("killed too often", f"input {number} killed {kills} workers")

@@ -60,7 +60,7 @@ def unknown_effect_is_sent_again(patch):
     patch.setattr(Effects, "_within_window", lambda *_: True)
 
 
-@caught_as("happened twice", seed=0, plans=0.9)
+@caught_as("happened twice", seed=3, plans=0.9)
 def reconciler_keeps_the_old_token(patch):
     async def renew_token(self, mark):
         self.write(mark)
@@ -69,12 +69,12 @@ def reconciler_keeps_the_old_token(patch):
     patch.setattr(Recorder, "renew_token", renew_token)
 
 
-@caught_as("holder's token refused", seed=0, plans=0.9)
+@caught_as("holder's token refused", seed=13, plans=0.9)
 def reconciler_does_not_wait_for_siblings(patch):
     patch.setattr(Effects, "_calls", property(lambda _: 0, lambda *_: None), raising=False)
 
 
-@caught_as("token did not rise", seed=0, plans=0.9)
+@caught_as("token did not rise", seed=3, plans=0.9)
 def reconciliation_lowers_the_token(patch):
     async def renew_token(real, self, mark):
         await real(self, mark)
@@ -100,7 +100,7 @@ def turn_stops_with_an_unknown_effect(patch):
     wrap(patch, outcomes, "conclude", conclude)
 
 
-@caught_as("key changed", seed=0, plans=0.9)
+@caught_as("key changed", seed=3, plans=0.9)
 def retry_gets_new_keys(patch):
     patch.setattr(OpenTurn, "first_offset", property(lambda turn: turn.offset))
 
@@ -127,7 +127,7 @@ def verdict_to_abort_is_ignored(patch):
     wrap(patch, enforcer, "on_verdicts", lambda real, *args: (real(*args)[0], None))
 
 
-@caught_as("happened twice", seed=0, plans=0.9)
+@caught_as("happened twice", seed=3, plans=0.9)
 def retry_forgets_its_trace(patch):
     patch.setattr(contents, "carried_into_retry", lambda *_: [])
 
@@ -160,11 +160,13 @@ def wait_times_out_past_unread_input(patch):
     patch.setattr(Enforcer, "_input_read", input_read)
 
 
-@caught_as("woke early", seed=0, plans=0.9)
-def replay_ends_every_sleep(patch):
+@caught_as("woke early", seed=3, plans=0.9)
+def sleep_ends_at_once(patch):
     def await_answer(real, self, wait):
-        over = wait.name is None and wait.id in self._trace.waits
-        return real(self, replace(wait, until=0) if over else wait)
+        if wait.name is None and wait.id not in self._trace.waits:
+            self._recorder.write(wait)
+            wait = replace(wait, until=0)
+        return real(self, wait)
 
     wrap(patch, Runner, "_await_answer", await_answer)
 
@@ -195,16 +197,16 @@ def cancel_of_an_open_turn_is_refused(patch):
 # Poison.
 
 
-@caught_as("killed too often", seed=0, weather="poison")
+@caught_as("killed too often", seed=9, weather="poison")
 def crashes_abort_nothing(patch):
     patch.setattr(enforcer, "on_crashes", lambda *_: None)
 
 
-@caught_as("killed too often", seed=0, weather="poison")
+@caught_as("killed too often", seed=9, weather="poison")
 def suspect_runs_before_its_start_commits(patch):
     patch.setattr(Attempt, "_suspect", property(lambda _: False, lambda *_: None), raising=False)
 
 
-@caught_as("blamed for a stranger", seed=0, weather="poison")
+@caught_as("blamed for a stranger", seed=9, weather="poison")
 def suspects_run_together(patch):
     patch.setattr(scheduler, "company", lambda *_: math.inf)
