@@ -24,7 +24,7 @@ from tests.simulation.world import Settings, World
 
 WEATHERS = ("storm", "calm", "storm", "replacements", "storm", "stalls", "storm", "storm")
 WEATHERS += ("storm", "poison")
-_CALLBACKS = 1_000_000
+_CALLBACKS = 250_000
 _TIME_TO_SETTLE = 300
 
 

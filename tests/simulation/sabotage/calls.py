@@ -182,6 +182,7 @@ def signal_wakes_no_parked_turn(patch):
 @caught_as("cancel ignored", seed=0, plans=0.9)
 def replay_never_hears_of_its_cancel(patch):
     patch.setattr(Runner, "cancel", lambda _: None)
+    wrap(patch, Enforcer, "can_run", lambda real, self, t: real(self, replace(t, cancelled=False)))
 
 
 @caught_as("wrong outcome", seed=0, plans=0.9)
