@@ -38,9 +38,12 @@ class Responders:
                     spawn(self._retry(event))
 
     async def _approve(self, event):
-        """Some click twice. All come back if their click may have been deleted unread."""
+        """Some cancel first, or click twice. All come back if a click may have been deleted."""
         dice, deletions = self._dice, self._world.history.deletions
         await self._hesitate()
+        if dice.random() < 0.15:
+            self._clients.request("cancel", event.session, event.turn_id)
+            await self._hesitate()
         while True:
             before = len(deletions)
             for _ in range(dice.choice([1, 1, 2])):

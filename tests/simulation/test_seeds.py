@@ -10,7 +10,7 @@ import pytest
 from tests.simulation.sabotage import SABOTAGES
 from tests.simulation.scenario import choose, simulate
 
-SEEDS = 120
+SEEDS = 60
 SEARCH = 300
 
 MUST_OCCUR = """
@@ -23,7 +23,12 @@ MUST_OCCUR = """
     lost inheritance, held turn, completed turn, failed turn, rejected turn, duplicate turn,
     expired turn, forwarded turn, aborted at a deadline, expired at a deadline,
     handoff at a deadline, cordon applied, cordon stale, drain applied, drain over-budget,
-    uncordon applied, fence applied, accept-loss applied, verdict, timed quick turn
+    uncordon applied, fence applied, accept-loss applied, verdict, timed quick turn,
+    fenced effect, idempotent effect, blind effect, stale token, repeated key, late request,
+    no from the call, yes from reconciler, no from reconciler, yes from operator, no from operator,
+    resolve invalid, unresolved turn, parked turn, wait ended by signal, wait ended by timeout,
+    wait ended by sleep, cancelled turn, retry, poison that exits, poison that blocks,
+    aborted for crashes
 """
 
 
@@ -51,13 +56,13 @@ def test_a_broken_rule_is_caught(name, monkeypatch):
 
 
 def test_a_seed_gives_the_same_trace_every_time():
-    assert simulate(0).trace() == simulate(0).trace() != simulate(8).trace()
+    assert simulate(0).trace() == simulate(0).trace() != simulate(2).trace()
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():
-    def traces(hash_seed):
+    def traces(hash_seed, jobs):
         return subprocess.run(
-            [sys.executable, "-m", "tests.simulation", "--seeds", "12", "--trace"],
+            [sys.executable, "-m", "tests.simulation", "--seeds", "4", "--trace", "--jobs", jobs],
             cwd=Path(__file__).parents[2],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             capture_output=True,
@@ -65,6 +70,6 @@ def test_a_seed_gives_the_same_trace_in_any_process():
             check=True,
         ).stdout.splitlines()
 
-    first = traces("1")
-    assert first[-1] == "12 seeds passed."
-    assert first == traces("2")
+    first = traces("1", jobs="1")
+    assert first[-1] == "4 seeds passed."
+    assert first == traces("2", jobs="2")

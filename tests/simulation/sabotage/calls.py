@@ -203,11 +203,11 @@ def crashes_abort_nothing(patch):
     patch.setattr(enforcer, "on_crashes", lambda *_: None)
 
 
-@caught_as("killed too often", seed=9, weather="poison")
+@caught_as("killed too often", seed=19, weather="poison")
 def suspect_runs_before_its_start_commits(patch):
     patch.setattr(Attempt, "_suspect", property(lambda _: False, lambda *_: None), raising=False)
 
 
-@caught_as("blamed for a stranger", seed=9, weather="poison")
+@caught_as("blamed for a stranger", seed=39, weather="poison")
 def suspects_run_together(patch):
     patch.setattr(scheduler, "company", lambda *_: math.inf)

@@ -43,17 +43,17 @@ def _never_fences(init, self, *args, **options):
     self._fences = _NoFences()
 
 
-@caught_as("replaced without a fence", seed=0, weather="storm")
+@caught_as("replaced without a fence", seed=2, weather="storm")
 def no_fence_before_a_claim(patch):
     wrap(patch, Steward, "__init__", _never_fences)
 
 
-@caught_as("replaced without a fence", seed=78, weather="storm")
+@caught_as("replaced without a fence", seed=78, weather="storm", plans=0)
 def adoption_without_a_fence(patch):
     wrap(patch, Watch, "__init__", _never_fences)
 
 
-@caught_as("not the owner", seed=24, weather="storm")
+@caught_as("not the owner", seed=8, weather="storm")
 def no_read_through(patch):
     async def read_through(real, self, entry, timeout=None):
         if not isinstance(entry, Claim):
@@ -65,7 +65,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=24, weather="storm")
+@caught_as("not the owner", seed=12, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:
@@ -83,7 +83,7 @@ def claim_in_company(patch):
     wrap(patch, Committer, "_batch", batch)
 
 
-@caught_as("not the owner", seed=20, weather="storm")
+@caught_as("not the owner", seed=8, weather="storm")
 def claim_ignores_the_policy(patch):
     def claim(state, writer, entry, contents):
         with patch.context() as inner:
@@ -93,7 +93,7 @@ def claim_ignores_the_policy(patch):
     patch.setitem(fold._RULES, Claim, claim)
 
 
-@caught_as("not the holder", seed=1)
+@caught_as("not the holder", seed=1, plans=0)
 def owner_expires_a_keepers_turn(patch):
     def review(real, self, replica, sessions=None):
         real(self, replica, sessions)
@@ -124,7 +124,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=4, weather="storm")
+@caught_as("broken run", seed=4, weather="storm", plans=0)
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, enforcer, seat, attempt):
         if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):
@@ -172,7 +172,7 @@ def completed_turn_drops_its_changes(patch):
 # Drains.
 
 
-@caught_as("admitted past a cordon", seed=62)
+@caught_as("admitted past a cordon", seed=62, plans=0)
 def acknowledgment_overtakes_admissions(patch):
     def pack(real, self, transaction, partition, draft):
         draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))
@@ -190,22 +190,22 @@ def drained_without_acknowledgment(patch):
     _overlook(patch, "unacknowledged")
 
 
-@caught_as("drained worker wrote", seed=1)
+@caught_as("drained worker wrote", seed=1, plans=0)
 def drained_with_a_keeper(patch):
     _overlook(patch, "keeps")
 
 
-@caught_as("drained with an open turn", seed=1)
+@caught_as("drained with an open turn", seed=1, plans=0)
 def drained_with_an_open_turn(patch):
     _overlook(patch, "open")
 
 
-@caught_as("drained with lost input", seed=7, weather="storm")
+@caught_as("drained with lost input", seed=7, weather="storm", plans=0)
 def drained_with_lost_input(patch):
     _overlook(patch, "lost")
 
 
-@caught_as("drained after uncordon", seed=1)
+@caught_as("drained after uncordon", seed=1, plans=0)
 def control_is_read_before_the_frontiers(patch):
     earlier = {}
 
@@ -217,7 +217,7 @@ def control_is_read_before_the_frontiers(patch):
     wrap(patch, pacing, "due", due)
 
 
-@caught_as("drained worker is busy", seed=24, hooks=True)
+@caught_as("drained worker is busy", seed=24, hooks=True, plans=0)
 def session_is_given_up_before_its_hook_exits(patch):
     def write(real, self, entry, on_commit=None):
         if isinstance(entry, Release):
@@ -247,7 +247,7 @@ def expected_version_is_ignored(patch):
 # Waiting.
 
 
-@caught_as("waited for a stranger", seed=9, weather="calm")
+@caught_as("waited for a stranger", seed=9, weather="calm", plans=0)
 def rebalance_waits_for_turns(patch):
     async def released(real, self, partitions):
         await real(self, partitions)
@@ -257,7 +257,7 @@ def rebalance_waits_for_turns(patch):
     wrap(patch, Worker, "_released", released)
 
 
-@caught_as("needless fence", seed=245, weather="stalls")
+@caught_as("needless fence", seed=245, weather="stalls", plans=0)
 def lease_runs_during_a_stall(patch):
     def committed(real, self, now, watched):
         gap = now - (self._last or now)
