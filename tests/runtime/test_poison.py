@@ -41,6 +41,21 @@ async def test_a_turn_that_kills_before_anything_commits_is_found_too(serve):
     assert runs == [1, 1, 2, 3]
 
 
+@pytest.mark.parametrize("max_attempts", [2, 3])
+async def test_a_crash_that_counts_only_for_a_neighbour_does_not_doom_it(serve, max_attempts):
+    async def handler(turn):
+        if turn.input == "poison":
+            mem.crash()
+            await asyncio.Event().wait()
+        await asyncio.sleep(1e9 if turn.attempt == 1 else 0.1)
+
+    mem = await serve(handler, max_attempts=max_attempts)
+    neighbour = await mem.client.submit("neighbour", "fine")
+    await mem.client.ask("neighbour", "commits the start above", if_busy="reject")
+    assert (await mem.client.ask("s", "poison")).outcome == "aborted"
+    assert (await neighbour.result()).outcome == "completed"
+
+
 async def test_crashes_do_not_add_up_while_a_turn_gets_further(serve):
     async def handler(turn):
         for number in range(1, 5):

@@ -137,10 +137,16 @@ class Scheduler:
                 continue
             if enforcer.enforce(turn, None):
                 self._ready[session] = replica  # That turn has ended, so try the next.
-            elif turn.crashes and not self._room_for(turn):
+            elif self._suspected(replica, turn) and not self._room_for(turn):
                 self._kept_apart[session] = replica
             elif not self._begin(replica, turn):
                 self._ready[session] = replica
+
+    def _suspected(self, replica: Replica, turn: OpenTurn) -> bool:
+        # A culprit that died unrecorded is one crash behind its neighbours. If they have only two
+        # attempts, it would run beside their last one.
+        unrecorded = self._context.pool.max_attempts == 2 and turn.offset < replica.suspect_below
+        return turn.crashes > 0 or unrecorded
 
     def _room_for(self, suspect: OpenTurn) -> bool:
         limit = company(suspect, self._context.pool.max_attempts)
@@ -158,7 +164,7 @@ class Scheduler:
         seat = self.seats.take(replica.partition, turn.session)
         seat.attempt = Attempt(context, replica, turn, value, enter_hook, self._ended)
         self._running += 1
-        if turn.crashes:
+        if self._suspected(replica, turn):
             self._suspects[seat.attempt] = company(turn, context.pool.max_attempts)
         return True
 
