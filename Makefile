@@ -7,13 +7,15 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo simulate fuzz test lint install servers samples lock venv
+.PHONY: help demo simulate fuzz chaos matrix test lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
 	@echo "make test     run the tests in JOBS processes; ARGS='-k name' goes to pytest"
 	@echo "make simulate run the deterministic simulator; ARGS='--seeds 5000 --start 1000'"
 	@echo "make fuzz     run the property tests at length, on new examples"
+	@echo "make chaos    run seeded faults on three real brokers; ARGS='--seed 1 2 3 --minutes 10'"
+	@echo "make matrix   run the tests that use Kafka on 3.9, and with group.protocol=consumer"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
 	@echo "make servers  only fetch the tests' PostgreSQL, Redis and Schema Registry, if missing"
@@ -39,6 +41,12 @@ simulate: install
 
 fuzz: install
 	$(BIN)/python -m pytest tests/properties --hypothesis-profile fuzz --timeout 0 $(ARGS)
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+matrix: install
+	$(BIN)/python -m tests.matrix --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -129,6 +129,10 @@ class Proxy:
         self._refusing = False
         self._flowing.set()
 
+    def disarm(self):
+        """Withdraw the faults that have yet to strike."""
+        self._faults.clear()
+
     def _arm(self, api, strike):
         fault = self._faults[api] = Fault(strike)
         return fault

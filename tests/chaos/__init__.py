@@ -1,0 +1,1 @@
+"""Seeded faults on three real brokers. See docs/failures.md."""

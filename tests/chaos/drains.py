@@ -1,0 +1,72 @@
+"""An operator who drains something, leaves it drained for a moment, and lifts the drain."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from drainline.errors import InvalidInput, OverBudget
+from drainline.ops.progress import DRAINED
+from drainline.ports import Unavailable
+from drainline.protocol.homes import home
+from drainline.protocol.policy import HANDOFF, WAIT
+from drainline.runtime.tasks import persist
+
+KINDS = ("session", "partition", "worker", "pool")
+
+
+@dataclass
+class Verdict:
+    """A drain said that nothing of these sessions, or in this process, runs from `since` on."""
+
+    drain: str
+    since: float
+    until: float
+    sessions: frozenset = frozenset()
+    pid: int | None = None
+
+
+class Drains:
+    def __init__(self, operator, partitions, sessions, workers):
+        self.verdicts = []
+        self._operator, self._partitions = operator, partitions
+        self._sessions, self._workers = sessions, workers
+
+    async def drain(self, kind, random):
+        """False if it was refused, or was not done in time."""
+        scope, covers = self._choose(kind, random)
+        linger, drained = random.uniform(0.5, 2), False
+        then = random.choice([WAIT, HANDOFF]) if kind == "worker" else WAIT
+        terms = {"deadline": random.randint(1, 8), "on_deadline": then}
+        # Refused: the worker is the last one, or the session has yet to run a turn.
+        with suppress(Unavailable, OverBudget, InvalidInput):
+            report = await self._operator.drain(**scope, **terms, wait_timeout=20)
+            if drained := report.result == DRAINED:
+                since = time.time()
+                await asyncio.sleep(linger)
+                self.verdicts.append(Verdict(report.id, since, time.time(), **covers))
+        await self.lift()
+        return drained
+
+    async def lift(self):
+        """Lift every drain, also one whose command seemed to fail."""
+
+        async def lift():
+            for drain in (await self._operator.status()).drains:
+                with suppress(InvalidInput):  # It has left with its process.
+                    await self._operator.uncordon(drain=drain.id)
+
+        await persist(lift, "lift the drains")
+
+    def _choose(self, kind, random):
+        session, post = random.choice(self._sessions), random.choice(self._workers)
+        if kind == "worker":
+            # A drain covers the process that has said hello, so one that is starting is not judged.
+            return {"worker": post.name}, {"pid": post.service.process.pid if post.ready else None}
+        if kind == "session":
+            return {"session": session}, {"sessions": frozenset([session])}
+        if kind == "pool":
+            return {"all": True}, {"sessions": frozenset(self._sessions)}
+        partition = home(session, self._partitions)
+        sessions = frozenset(s for s in self._sessions if home(s, self._partitions) == partition)
+        return {"partitions": [partition]}, {"sessions": sessions}

@@ -1,0 +1,79 @@
+"""One pool on the cluster, and the processes that serve it."""
+
+import asyncio
+import os
+import shutil
+import signal
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from drainline import Client
+from drainline.kafka import Connection, KafkaLog
+from drainline.ops.init import init_pool
+from drainline.wire.names import Names
+from tests.chaos import resource
+from tests.system.deployment import Deployment
+
+_ROOT = Path(__file__).parents[2]
+
+
+class Post:
+    """A worker or a ledger, through all its restarts. Only a fault may end its process."""
+
+    def __init__(self, pool, name, arguments, route):
+        self.name, self.route, self._pool, self._arguments = name, route, pool, arguments
+        self.busy = asyncio.Lock()
+        """Held by the fault that is at work here."""
+        self.service = None
+        self.ready = False
+        self.deaths = {}
+        """When each earlier process was known to be gone, by pid."""
+
+    async def start(self):
+        address = ",".join(proxy.address for proxy in self.route) or self._pool.bootstrap
+        place = "--bootstrap", address, "--data", str(self._pool.folder / self.name)
+        self.service = self._pool.start(self.name, *self._arguments, *place)
+        await self.service.says("Ready.")
+        self.ready = True
+
+    async def end(self, how, *, wipe=False):
+        self.check_alive()
+        service, self.service, self.ready = self.service, None, False
+        service.process.send_signal(how)
+        status = await service.exit_code()
+        self.deaths[service.process.pid] = time.time()
+        expected = -how if how == signal.SIGKILL else 0
+        assert status == expected, f"{self.name} exited with {status}:\n{service.output[-2000:]}"
+        if wipe:
+            shutil.rmtree(service.data)
+
+    def check_alive(self):
+        if self.service is not None and self.service.process.poll() is not None:
+            raise AssertionError(f"{self.name} exited by itself:\n{self.service.output[-2000:]}")
+
+
+def worker(pool, name, route=(), *options):
+    return Post(pool, name, ["worker", "tests.chaos.agent:pool", "--name", name, *options], route)
+
+
+def ledger(pool, name, route=()):
+    return Post(pool, name, ["ledger", pool.pool], route)
+
+
+@asynccontextmanager
+async def open_pool(cluster, folder, name, partitions):
+    """Yield a `Deployment`, and kill its processes afterwards."""
+    folder.mkdir()
+    resource.create(folder)
+    connection, names = Connection.resolve(cluster.bootstrap, {}), Names(name)
+    await init_pool(connection, name, partitions=partitions)
+    async with KafkaLog(connection, names) as log, Client.on_log(log, name) as client:
+        pool = Deployment(folder, cluster.bootstrap, names, log, client, partitions)
+        paths = [str(_ROOT), os.environ.get("PYTHONPATH")]
+        pool.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        try:
+            yield pool
+        finally:
+            for service in pool.services:
+                service.kill()
