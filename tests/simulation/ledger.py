@@ -1,12 +1,13 @@
 """A small ledger: the real fold, frontiers and pacer, without Faust."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from drainline.ops.pacer import pace
-from drainline.ports import Outgoing, Unavailable
+from drainline.ports import Outgoing, OutOfRange, Unavailable
 from drainline.protocol import fold, frontier
 from drainline.protocol.state import PartitionState
+from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import open_control
 from drainline.runtime.tasks import background
 from drainline.wire import control, events, journal
@@ -43,18 +44,33 @@ class Ledger:
         self.host.spawn(self._run())
 
     async def _run(self):
-        reader = self.log.reader()
         async with background() as spawn:
             for partition in range(self._world.settings.partitions):
-                spawn(self._fold(partition, reader.follow(NAMES.journal, partition, 0)))
+                spawn(self._keep_folding(partition))
             while True:
                 with suppress(Unavailable):
                     async with open_control(self.log, NAMES) as followed:
                         await pace(self.log, NAMES, followed, self._clock.now)
 
-    async def _fold(self, partition, feed):
-        state = PartitionState(partition)
+    async def _keep_folding(self, partition):
         dice = self._world.settings.dice(f"{self.host.name}/{partition}")
+        source = Checkpoints(self.log.link, self.log.reader(), NAMES.journal, partition)
+        stored = self._world.cluster.topics[NAMES.journal][partition]
+        state = PartitionState(partition)
+        while True:
+            with suppress(OutOfRange):
+                if (
+                    state.journal_offset
+                    < self._world.cluster.topics[NAMES.journal][partition].start
+                ):
+                    state = await source.load(await source.oldest())
+                with closing(
+                    source.reader.follow(NAMES.journal, partition, state.journal_offset)
+                ) as feed:
+                    await self._fold(state, feed, dice)
+
+    async def _fold(self, state, feed, dice):
+        partition = state.partition
         while True:
             fetch = await feed.next()
             for record in fetch.records:

@@ -199,7 +199,7 @@ def _describe(writer, records):
 
 def _brief(entry):
     bulky = ("at", "input", "metadata", "event", "change", "remember_until")
-    bulky += ("annotations", "arguments", "key", "name", "request")
+    bulky += ("annotations", "arguments", "key", "name", "request", "data")
     fields = {name: value for name, value in vars(entry).items() if name not in bulky}
     if policy := fields.get("policy"):
         fields["policy"] = f"v{policy.version}{[cordon.id for cordon in policy.cordons]}"

@@ -15,6 +15,7 @@ from tests.simulation import checks
 from tests.simulation.clients import Clients
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
+from tests.simulation.janitor import tidy
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import NAMES
 from tests.simulation.operators import Operators
@@ -34,16 +35,16 @@ def simulate(seed):
     history = History(loop)
     world = World(choose(seed), history, make_pool)
     history.note(str(world.settings))
-    report = None
+    violations = []
     with _logging_to(history), closing(loop):
         try:
-            report = loop.run(_play(world), _CALLBACKS)
+            violations = loop.run(_play(world), _CALLBACKS)
         except Exception as error:
             history.breach("run failed", "".join(traceback.format_exception(error)))
         for error in loop.unheeded():
             history.breach("task died", "".join(traceback.format_exception(error)))
         checks.check(world, finished=not history.breaches)
-        for violation in report.violations if report else ():
+        for violation in violations:
             history.breach(f"verify: {violation.check}", str(violation))
         # A copy, because unwinding the tasks is no part of the run.
         return History(**{name: copy(value) for name, value in vars(history).items()})
@@ -67,6 +68,7 @@ def choose(seed):
         skew_ms=dice.choice([0, 0, 5000]) if storm else 0,
         # Two seconds are too few for a stubborn handler, so they can end in a fence.
         graces_ms=(2_000, 6_000, 25_000) if storm else (6_000, 25_000),
+        upkeep=dice.random() < 0.4,
     )
 
 
@@ -89,10 +91,20 @@ async def _play(world):
         responding = world.loop.create_task(Responders(world, clients, operators).run())
         for _ in range(settings.workers):
             world.start()
-        await asyncio.gather(clients.run(), _direct(world, faults, operators))
+        await asyncio.gather(clients.run(), _direct(world, faults, operators), tidy(world))
         faults.disarm()
         await _settle(world, operators, responding)
-    return await verify(MemoryLog(world.cluster), NAMES.pool)
+    return await _verify(world.cluster)
+
+
+async def _verify(cluster):
+    """From the checkpoints, if there were trims, and then from the very beginning."""
+    violations = (await verify(MemoryLog(cluster), NAMES.pool)).violations
+    if trimmed := [journal for journal in cluster.topics[NAMES.journal] if journal.start]:
+        for journal in trimmed:
+            journal.start = 0
+        violations += (await verify(MemoryLog(cluster), NAMES.pool)).violations
+    return violations
 
 
 async def _direct(world, faults, operators):
@@ -161,6 +173,7 @@ async def _settle(world, operators, responding):
 def _logging_to(history):
     class ToTrace(logging.Handler):
         def emit(self, record):
+            history.counts["loaded checkpoint"] += record.msg.startswith("Loading partition")
             history.note(f"logs: {record.getMessage()}")
 
     logger = logging.getLogger("drainline")

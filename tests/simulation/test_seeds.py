@@ -28,7 +28,8 @@ MUST_OCCUR = """
     no from the call, yes from reconciler, no from reconciler, yes from operator, no from operator,
     resolve invalid, unresolved turn, parked turn, wait ended by signal, wait ended by timeout,
     wait ended by sleep, cancelled turn, retry, poison that exits, poison that blocks,
-    aborted for crashes
+    aborted for crashes, checkpoint, checkpoint ahead of the journal, trimmed journal,
+    loaded checkpoint, deleted session
 """
 
 

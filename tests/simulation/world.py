@@ -33,6 +33,8 @@ class Settings:
     """The mean of one trip over the network."""
     skew_ms: int
     graces_ms: tuple[int, ...]
+    upkeep: bool
+    """Whether journals are checkpointed and trimmed, and sessions deleted."""
     duration: float = 20.0
     """How long turns are sent and faults strike."""
 

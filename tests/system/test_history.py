@@ -20,7 +20,8 @@ async def test_a_worker_and_a_ledger_with_empty_disks_recover_from_a_trimmed_jou
         await load.progress()
         await operator.config(audit_window="0s")
         assert "after the newest checkpoint" in await pool.command("trim", "--checkpoint")
-        assert all(by_hand := await starts())
+        by_hand = await starts()
+        assert all(by_hand)
 
         # A journal that doubles gets a checkpoint, and the ledger trims to it.
         for _ in range(5):

@@ -3,7 +3,7 @@
 import pytest
 
 from drainline.verify import verify
-from tests.verify.rig import checks
+from tests.verify.rig import NAMES, checks
 
 WRITER, OUTCOME, DRAINED = "one-writer", "one-outcome", "no-false-drained"
 
@@ -22,9 +22,15 @@ class Corruptions(list):
 
 
 async def assert_found(forger, corrupt, arguments, guarantee, check):
+    [as_of] = [entry.as_of for entry in await forger.entries(0) if hasattr(entry, "as_of")]
     blamed = await corrupt(forger, *arguments)
     report = await verify(forger.log, "p")
     assert (report.ok, checks(report)) == (False, [check])
     [violation] = report.violations
     assert (violation.guarantee, violation.partition) == (guarantee, 0)
     assert blamed in (None, (violation.topic, violation.offset))
+
+    # From a checkpoint the same is found, unless it is about what the checkpoint stands in for.
+    forger.log.cluster.delete_records(NAMES.journal, 0, as_of)
+    is_old = corrupt.__name__.startswith("first_")
+    assert (await verify(forger.log, "p")).violations == ([] if is_old else [violation])

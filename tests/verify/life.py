@@ -1,6 +1,9 @@
 """A pool's life that puts every kind of entry and outcome in the log."""
 
+from functools import partial
+
 from drainline.ports import Outgoing
+from drainline.protocol.entries import Image, SeenId
 from tests.verify.rig import NAMES, PARTITIONS, session_on
 
 
@@ -18,6 +21,7 @@ async def eventful_life(rig):
     await rig.load(20)
     await rig.idle()
     await rig.command("accept-loss", partition=0, through=1)
+    await moves_and_checkpoints(rig)
     await waits_and_cancels(rig)
     await verdicts_and_retries(rig)
 
@@ -135,3 +139,19 @@ async def verdicts_and_retries(rig):
     await rig.idle()
     await rig.request(loser, "retry", "lose")
     await rig.idle()
+
+
+async def moves_and_checkpoints(rig):
+    # A session arrives with one id in its window and one past it, and is deleted again.
+    session, now = session_on(0, "moved"), rig.clock.now()
+    seen = [SeenId("kept", -1, now, now + 3_600_000, -1), SeenId("old", -1, 0, 1, -1)]
+    image = Image(session, now, keys=["k"], values={"k": b"1"}, seen=seen)
+    for order in (("import", session, image), ("checkpoint",), ("delete", session)):
+        await rig.until(partial(_served, rig, await rig.order(0, *order)))
+    for turn_id in ("kept", "old"):
+        await rig.send(session, turn_id=turn_id)
+    await rig.idle()
+
+
+def _served(rig, offset):
+    return rig.states[0].next_order > offset

@@ -14,14 +14,16 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.events import Request, Submission
 from drainline.protocol.frontier import summarise
 from drainline.protocol.homes import home
+from drainline.protocol.orders import Order
 from drainline.protocol.state import PartitionState
 from drainline.reading.control import open_control
 from drainline.runtime.context import Identity
 from drainline.runtime.worker import serve
 from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, MovableClock
 from drainline.testing.memory.log import MemoryWriter
-from drainline.wire import events, journal, turns
+from drainline.wire import events, frames, journal, turns
 from drainline.wire.names import Names
+from drainline.wire.orders import encode_order
 from tests.verify.agent import Agent
 
 NAMES = Names("p")
@@ -132,6 +134,11 @@ class Rig:
         value = turns.encode(sent, self.format)
         partition = home(session, PARTITIONS) if partition is None else partition
         return await self.log.append(Outgoing(NAMES.turns, partition, session.encode(), value))
+
+    async def order(self, partition, kind, session=None, *images):
+        data = b"".join(s.data for s in frames.slices(map(journal.encode_image, images), 1 << 20))
+        value = encode_order(Order("id", kind, session, data=data))
+        return await self.log.append(Outgoing(NAMES.maintenance, partition, None, value))
 
     async def load(self, count):
         chance = self.log.chance

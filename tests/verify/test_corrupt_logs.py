@@ -106,9 +106,15 @@ async def junk_among_frontiers(f, junk):
 
 
 @breaks(OUTCOME, "journal-deleted")
-async def journal_is_trimmed(f):
-    f.log.cluster.delete_records(NAMES.journal, 0, 3)
-    return NAMES.journal, 3
+async def journal_is_deleted_past_its_checkpoints(f):
+    f.log.cluster.delete_records(NAMES.journal, 0, end := await f.write(e.Beat()))
+    return NAMES.journal, end
+
+
+@breaks(WRITER, "not-at-rest", e.Drop(SESSION), e.Image(SESSION, 1))
+async def session_is_replaced_under_its_turn(f, entry):
+    await f.start()
+    return NAMES.journal, await f.write(entry)
 
 
 @breaks(OUTCOME, "intake-range")
@@ -191,7 +197,7 @@ async def last_journal_record_is_missing(f):
 
 
 @breaks(OUTCOME, "doubled-completion")
-async def completion_is_doubled(f):
+async def first_completion_is_doubled(f):
     first = (await f.records(NAMES.completions))[0]
     return NAMES.completions, await f.append(NAMES.completions, first.value, first.key)
 
@@ -297,12 +303,17 @@ async def acknowledgment_is_old_or_misplaced(f, is_old):
     "frontier",
     *({"frontier": 999}, {"gaps": []}, {"lost": [[0, 1]]}, {"open": 0}, {"held": 1}),
     *({"holders": []}, {"policy_version": 999}, {"open_by_cordon": {"d1": 0}}, {"owner": None}),
-    *({"journal_offset": 1}, {"journal_offset": 10**9}),
+    {"journal_offset": 10**9},
 )
 async def frontier_is_false(f, changes):
     await f.admit(session=session_on(0, "overtaken"))
     await f.run()
     return NAMES.frontiers, await f.frontier(**changes)
+
+
+@breaks(DRAINED, "frontier")
+async def first_offset_gets_the_last_frontier(f):
+    return await frontier_is_false(f, {"journal_offset": 1})
 
 
 @pytest.mark.parametrize("case", CASES)

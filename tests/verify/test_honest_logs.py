@@ -74,7 +74,7 @@ async def test_the_report_says_what_it_covered_and_what_not(log, forger):
         (topic, p.number): (p.start, len(p.slots), sum(map(bool, p.slots[p.start :])))
         for topic, partitions in log.cluster.topics.items()
         for p in partitions
-        if topic != NAMES.chunks
+        if topic not in (NAMES.chunks, NAMES.maintenance, NAMES.changelog)
     }
     [waiting, deleted, time] = report.unchecked
     assert f"Partition 0 of p.turns from offset {(await forger.state()).position} on" in waiting

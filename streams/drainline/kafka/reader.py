@@ -135,7 +135,7 @@ class KafkaReader:
         self.admin = admin
         self._properties = settings.reader(connection.properties, names.reader_group)
         self._link = Link(connection.bootstrap)
-        self._with_headers = names.turns
+        self._with_headers = (names.turns, names.journal)
         self._feeds: dict[Place, KafkaFeed] = {}
         self._fetching: dict[Place, KafkaFeed] = {}
         """The consumer's assignment. Only the thread touches it."""
@@ -241,7 +241,7 @@ class KafkaReader:
     def _fill(self, feed: KafkaFeed, messages: list[Message]) -> None:
         records: list[Record] = []
         size, end, failure = 0, feed.end, None
-        with_headers = feed.place[0] == self._with_headers
+        with_headers = feed.place[0] in self._with_headers
         for message in messages:
             error, offset = message.error(), message.offset() or 0
             if error is None:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from drainline.verify import listing
@@ -61,6 +62,11 @@ class Completions:
         """For each turn with several events: their ranks in the journal, and their offsets."""
         self._first_paired: dict[str, int] = {}
         self._entered: dict[str, list[int]] = defaultdict(list)
+        self._checkpointed: tuple[int, set[int]] = 0, set()
+        """The input position of the checkpoint that the journal starts from, and its open turns."""
+
+    def begin_at(self, position: int, open_turns: Iterable[int]) -> None:
+        self._checkpointed = position, set(open_turns)
 
     def entered(self, at: Place, writer: str) -> None:
         """Note that this writer read the journal through this record before it wrote more."""
@@ -89,7 +95,12 @@ class Completions:
     def unexplained(self) -> list[tuple[_Key, _Event]]:
         """The completions whose outcome must be in the journal, and has not been seen."""
         events = ((key, event) for key, some in self._events.items() for event in some)
-        return [(key, event) for key, event in events if event.offset < self.cursor.due]
+        position, _ = self._checkpointed
+        return [
+            (key, event)
+            for key, event in events
+            if event.offset < self.cursor.due and not (key.interim and key.input < position)
+        ]
 
     def conclude(self) -> None:
         for key, outcome in self._missing():
@@ -137,6 +148,9 @@ class Completions:
         except Unreadable as error:
             found = f"This is not a completion: {error}."
             self.cursor.at(record.offset).flag(ONE_OUTCOME, "unreadable", found)
+            return True
+        position, open_turns = self._checkpointed
+        if event["offset"] < position and event["offset"] not in open_turns:
             return True
         fields = {name: event[name] for name in _COMPARED}
         fields.update(key=record.key or b"", content=fingerprint_of(record.value))

@@ -35,6 +35,10 @@ class Cursor:
     def at(self, offset: int) -> Place:
         return Place(self.report, self.topic, self.partition, offset)
 
+    def again(self) -> "Cursor":
+        """Another cursor with the same bounds."""
+        return Cursor(self.report, self._reader, self.topic, self.partition, self.due, self.extent)
+
     def persist(self) -> None:
         self._limit = self.extent.end
 

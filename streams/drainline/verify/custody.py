@@ -21,6 +21,8 @@ class Custody:
         self.identities: dict[str, Identity] = {}
         self.barred: dict[str, str] = {}
         """The cordon that voided a writer's last claim."""
+        self.midway = False
+        """Whether writers may have begun before the first record that is read."""
         self._sequences: dict[str, int] = {}
         self._fenced_at: dict[str, int] = {}
 
@@ -35,7 +37,7 @@ class Custody:
         if writer in self._fenced_at:
             found = f"{writer} committed this after offset {self._fenced_at[writer]} fenced it."
             at.flag(ONE_WRITER, "zombie", found)
-        last = self._sequences.get(writer, 0)
+        last = self._sequences.get(writer, sequence - 1 if self.midway else 0)
         if sequence != last + 1:
             found = f"This is record {sequence} of {writer}, whose next should be {last + 1}."
             at.flag(ONE_WRITER, "sequence", found)

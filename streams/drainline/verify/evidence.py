@@ -26,6 +26,7 @@ class Statement(NamedTuple):
     at: Place
     check: str
     faults: Callable[[Replay], Iterator[str]]
+    drain: str | None = None
 
 
 async def read_frontiers(frontiers: Cursor) -> list[Statement]:
@@ -136,7 +137,7 @@ def drained(drain: Restriction, offset: int, at: Place, input_start: int = 0) ->
         for blocker in _blockers(drain, replay, input_start):
             yield f"{drain.id} is not drained {where}: {blocker}."
 
-    return Statement(offset, at, "not-drained", faults)
+    return Statement(offset, at, "not-drained", faults, drain.id)
 
 
 def _blockers(drain: Restriction, replay: Replay, input_start: int) -> Iterator[str]:

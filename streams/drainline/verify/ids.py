@@ -23,6 +23,14 @@ class Ids:
         self._retriable: dict[tuple[str, str], Turn] = {}
         """The last run of each id, if it has ended without completing."""
 
+    def learn(self, session: str, seen: Plain, ended: Turn | None = None) -> None:
+        """Note an id from a checkpoint or an import."""
+        key = sys.intern(session), seen["turn_id"]
+        self._uses[key] = _Use(seen["offset"], self._uses.get(key), seen["until"])
+        self._retriable.pop(key, None)
+        if ended is not None:
+            self._retriable[key] = ended
+
     def unnamed(self, offset: int) -> str:
         """The id of a turn that was sent without one. It cannot repeat, so it is not kept."""
         return f"@{self._partition}:{offset}"

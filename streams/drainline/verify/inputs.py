@@ -32,6 +32,11 @@ class Inputs:
         self.copies: dict[tuple[str, bytes], list[int]] = defaultdict(list)
         """The offsets of the records that say they were forwarded, by origin and content."""
 
+    async def skip(self, position: int) -> None:
+        """Pass the input that a checkpoint accounts for."""
+        while await self._take(position):
+            pass
+
     async def named(self, at: Place, offset: int) -> Record | None:
         """The record that an entry names. None if it is deleted, or never was."""
         await self._pass(at, offset)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from drainline.ports import Record
+from drainline.verify import checkpoints
 from drainline.verify.completions import Completions, Outcome
 from drainline.verify.cursor import Cursor
 from drainline.verify.evidence import Statement
@@ -15,25 +16,30 @@ from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, P
 from drainline.verify.turn import PARKED, UNRESOLVED, Turn
 
 
+class Overtaken(Exception):
+    """The journal was trimmed under the reader."""
+
+
 class JournalCheck:
     """Checks the journal in itself, and each statement at the offset that it names."""
 
     def __init__(self, journal: Cursor, replay: Replay, statements: list[Statement]) -> None:
         self._journal, self._replay = journal, replay
         self._statements = sorted(statements, key=lambda s: s.journal_offset, reverse=True)
+        self._opening = checkpoints.Opening(0, "", [], 0)
 
     async def run(self) -> None:
         journal = self._journal
+        if journal.start and not await self._restore():
+            found = "The records below this offset are deleted, and no whole checkpoint follows."
+            journal.at(journal.start).flag(ONE_OUTCOME, "journal-deleted", found)
+            journal.report.skip(f"Partition {journal.partition}: its journal is incomplete.")
+            return
         await self._read()
         if await self._needs_more():
             journal.persist()
             await self._read()
         await journal.close()
-        if journal.start:
-            found = "The records below this offset are deleted, and with them sessions' state."
-            journal.at(journal.start).flag(ONE_OUTCOME, "journal-deleted", found)
-            journal.report.skip(f"Partition {journal.partition}: its journal is incomplete.")
-            return
         self._judge(journal.position)
         for statement in self._statements:
             found = (
@@ -43,9 +49,34 @@ class JournalCheck:
             statement.at.flag(NO_FALSE_DRAINED, statement.check, found)
         self._conclude()
 
+    async def _restore(self) -> bool:
+        journal, report = self._journal, self._journal.report
+        search = journal.again()
+        try:
+            opening = await checkpoints.restore(search, self._replay)
+        finally:
+            await search.close()
+        if search.start != journal.start:
+            raise Overtaken
+        if opening is None:
+            return False
+        self._opening = opening
+        report.skip(
+            f"Partition {journal.partition} of {journal.topic} below offset {opening.as_of}: it is "
+            "trimmed, so its checkpoint is trusted, and what was said of that part is passed over."
+        )
+        while self._statements and self._statements[-1].journal_offset < opening.offset:
+            if (drain := self._statements.pop().drain) in report.drains:
+                report.drains.remove(drain)
+                report.skip(f"The claim of {drain}: its evidence is trimmed.")
+        await self._begin()
+        return True
+
     async def _read(self) -> None:
-        journal = self._journal
-        while not journal.start and (record := await journal.take()) and not journal.start:
+        journal, opening = self._journal, self._opening
+        while (record := await journal.take()) and journal.start == journal.extent.start:
+            if record.offset < opening.as_of:
+                continue
             self._judge(record.offset)
             at = journal.at(record.offset)
             try:
@@ -53,7 +84,11 @@ class JournalCheck:
             except Unreadable as error:
                 at.flag(ONE_WRITER, "unreadable", f"This is not a journal record: {error}.")
             else:
+                if batch["writer"] == opening.writer and batch["sequence"] in opening.ahead:
+                    batch["entries"] = []
                 await self._follow(at, self._replay.apply(at, batch))
+        if journal.start != journal.extent.start:
+            raise Overtaken
 
     def _judge(self, offset: int) -> None:
         while self._statements and self._statements[-1].journal_offset <= offset:
@@ -65,6 +100,9 @@ class JournalCheck:
         """Whether it is worth waiting for the transactions that were open."""
         unread = range(self._journal.position + 1, self._journal.extent.end + 1)
         return any(statement.journal_offset in unread for statement in self._statements)
+
+    async def _begin(self) -> None:
+        """The replay has been set up from a checkpoint."""
 
     async def _follow(self, at: Place, steps: Iterator[Step]) -> None:
         """Apply one record. A turn is as its step left it only until the next is taken."""
@@ -89,6 +127,10 @@ class PartitionCheck(JournalCheck):
         super().__init__(journal, replay, statements)
         self._inputs = inputs
         self._completions = Completions(completions, replay.ids, journal.due)
+
+    async def _begin(self) -> None:
+        self._completions.begin_at(self._replay.position, self._replay.open)
+        await self._inputs.skip(self._replay.position)
 
     async def _needs_more(self) -> bool:
         await self._completions.read_on()

@@ -49,6 +49,7 @@ class Format:
 
 
 BATCH = Format("journal")
+SNAPSHOT = Format("partition")
 COMPLETION = Format("completion", json_text=("output", "metadata", "annotations", "request"))
 FRONTIER = Format("frontier")
 COMMAND = Format("control")

@@ -34,9 +34,13 @@ class Replay:
         self.highest_final = -1
         self.lost: list[list[int]] = []
         self.open: dict[int, Turn] = {}
+        self.known: set[str] = set()
+        """The sessions that are not new."""
         self._queues: dict[str, dict[int, Turn]] = {}
-        self._known: set[str] = set()
         self._last_named = -1
+
+    def add(self, turn: Turn) -> None:
+        self.open[turn.offset] = self._queues.setdefault(turn.session, {})[turn.offset] = turn
 
     def apply(self, at: Place, batch: Plain) -> Iterator[Step]:
         writer = batch["writer"]
@@ -145,7 +149,7 @@ class Replay:
         turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
         if fresh:
             self.ids.admit(at, turn, entry)
-        self.open[offset] = self._queues.setdefault(session, {})[offset] = turn
+        self.add(turn)
         if not entry["held"]:
             self._let_in(at, turn)
         return fresh
@@ -195,6 +199,25 @@ class Replay:
         self.highest_final = max(self.highest_final, turn.offset)
         self.ids.finish(turn, entry)
 
+    def _on_image(self, at: Place, writer: str, entry: Plain) -> None:
+        self._check_at_rest(at, entry["session"], "imported")
+        if entry["used_at"] is not None:
+            self.known.add(entry["session"])
+        for seen in entry["seen"]:
+            self.ids.learn(entry["session"], seen)
+
+    def _on_drop(self, at: Place, writer: str, entry: Plain) -> None:
+        self._check_at_rest(at, entry["session"], "deleted")
+        self.known.discard(entry["session"])
+
+    # An id that is forgotten too soon shows as `ran-twice`, once that matters.
+    _on_forget = _on_served = _on_checkpoint = _on_beat
+
+    def _check_at_rest(self, at: Place, session: str, verb: str) -> None:
+        if session in self._queues or session in self.custody.kept:
+            found = f"Session {session!r} is {verb} while it has an open turn or a keeper."
+            at.flag(ONE_WRITER, "not-at-rest", found)
+
     def _stop_orphans(self) -> None:
         for turn in self.open.values():
             if turn.runner != self.custody.holder(turn.session):
@@ -213,7 +236,7 @@ class Replay:
 
     def _let_in(self, at: Place, turn: Turn) -> None:
         stages = {NEW_TURNS}
-        if turn.session not in self._known:
+        if turn.session not in self.known:
             stages.add(NEW_SESSIONS)
         if turn.traffic is not None:
             stages.add(f"traffic:{turn.traffic}")
@@ -226,7 +249,7 @@ class Replay:
                 )
                 at.flag(NO_FALSE_DRAINED, "cordon", found)
         turn.held = False
-        self._known.add(turn.session)
+        self.known.add(turn.session)
 
     def _check_policy(self, at: Place, policy: Plain) -> None:
         version, policies = policy["version"], self._control.policies
@@ -252,9 +275,9 @@ class Replay:
                 break
 
 
-_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit"}
+_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Checkpoint"}
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
-    *("Signal", "Cancel"),
+    *("Signal", "Cancel", "Image", "Drop", "Forget", "Served"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

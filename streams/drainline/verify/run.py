@@ -1,7 +1,7 @@
 """Choose the bounds, then check a pool one partition at a time."""
 
 from collections import defaultdict
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from drainline.errors import ClusterError, InvalidInput, UnknownPool, UnreadableLog
 from drainline.ports import Extent, Log, Reader
@@ -12,22 +12,27 @@ from drainline.verify.control import ControlLog, DrainedReport
 from drainline.verify.cursor import Cursor
 from drainline.verify.evidence import Statement
 from drainline.verify.inputs import Inputs
-from drainline.verify.partition import JournalCheck, PartitionCheck
+from drainline.verify.partition import JournalCheck, Overtaken, PartitionCheck
 from drainline.verify.replay import Replay
 from drainline.verify.report import NO_FALSE_DRAINED, Place, Report
 from drainline.wire.names import Names
 
+_TRIES = 3
+
 
 async def verify(log: Log, pool: str, *, drain: str | None = None) -> Report:
     """Check all that was committed before this call, or the claim of one drain. Writes nothing."""
-    async with open_reader(log) as reader, AsyncExitStack() as cleanup:
-        run = _Run(log, reader, Names(pool), cleanup)
-        await run.survey()
-        if drain is None:
-            await run.check_pool()
-        else:
-            await run.check_drain(drain)
-        return run.finish()
+    for _ in range(_TRIES):
+        async with open_reader(log) as reader, AsyncExitStack() as cleanup:
+            run = _Run(log, reader, Names(pool), cleanup)
+            await run.survey()
+            with suppress(Overtaken):
+                await (run.check_pool() if drain is None else run.check_drain(drain))
+                return run.finish()
+    raise ClusterError(
+        "The journal is trimmed faster than it can be verified. Raise the audit window: "
+        f"`drainline config {pool} --audit-window 7d`."
+    )
 
 
 class _Run:
@@ -122,6 +127,11 @@ class _Run:
             journal = self._cursor(names.journal, partition)
             replay = Replay(partition, control, self._calls)
             await JournalCheck(journal, replay, self._statements[partition]).run()
+        if self._report.ok and recorded and drain.id not in self._report.drains:
+            raise InvalidInput(
+                f"The evidence for {drain.id} is older than the audit window, and is trimmed. To "
+                f"keep evidence longer: `drainline config {names.pool} --audit-window 30d`."
+            )
         self._report.skip("Turns, completions, frontiers and other drains: one drain was named.")
 
     def finish(self) -> Report:

@@ -4,6 +4,7 @@ The fold shrugs off an entry whose writer had no right to it. Here that is a bre
 and other announcements may lose a race. A new kind of entry needs an `on_` method.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ class Turn:
     was_held: bool
     root: int
     """Where it was first sent, if it is a retry."""
+    life: int = 0
+    """How often its session had been deleted."""
     admitted: float = NEVER
     ended: float = NEVER
     attempt: int = 0
@@ -61,6 +64,7 @@ class Books:
         self.pictures = [(-1, -1, self._picture())]
         """After each record: its offset, its tick, and what a frontier should then say."""
         self._write = self._writer = None
+        self._deletions = Counter()
         self._claims, self._others = set(), set()
 
     def enter(self, write):
@@ -168,6 +172,7 @@ class Books:
         if entry.offset in self.turns or entry.offset in self.outcomes:
             self._breach("two outcomes", f"admits {entry.offset} again")
         turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held, entry.offset)
+        turn.life = self._deletions[entry.session]
         if entry.retry_of is not None:
             self._retry(turn, self.turns[entry.retry_of])
         self.turns[entry.offset] = self.open[entry.offset] = turn
@@ -208,6 +213,23 @@ class Books:
     def on_cancel(self, entry):
         if self._as_owner(entry) and entry.offset in self.open:
             self.open[entry.offset].cancelled = True
+
+    # Upkeep.
+
+    def on_drop(self, entry):
+        if self._as_owner(entry):
+            busy = any(turn.session == entry.session for turn in self.open.values())
+            if busy or entry.session in self.keepers:
+                self._breach("deleted in use", f"deletes {entry.session}")
+            self.history.counts["deleted session"] += 1
+            self._deletions[entry.session] += 1
+
+    def on_checkpoint(self, entry):
+        """A former owner may finish one, and `disks` checks what it holds."""
+        self.history.counts["checkpoint"] += entry.last
+        self.history.counts["checkpoint ahead of the journal"] += bool(entry.ahead)
+
+    on_served = on_signal
 
     # Turns.
 

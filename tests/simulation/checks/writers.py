@@ -18,8 +18,8 @@ def _counters(history, books, topics):
         for write, event in topics.completions[place]:
             if event.outcome != "completed":
                 continue
-            run, seen = history.runs[event.output["run"]], before[event.session]
             turn = books[event.partition].turns.get(event.offset)
+            run, seen = history.runs[event.output["run"]], before[event.session, turn and turn.life]
             seen.append(turn and topics.number(event.partition, turn.root))
             if (event.output["count"], event.output["history"]) != (len(seen), seen):
                 history.breach("wrong state", f"{place} returned {event.output}, not {seen}")

@@ -1,0 +1,143 @@
+"""Begin the replay of a trimmed journal at its oldest checkpoint, which is taken on trust."""
+
+import json
+from collections import defaultdict
+from typing import NamedTuple
+
+from drainline.verify.cursor import Cursor
+from drainline.verify.custody import Identity
+from drainline.verify.records import BATCH, SNAPSHOT, Plain, Unreadable, fingerprint_of
+from drainline.verify.replay import Replay
+from drainline.verify.turn import (
+    HAPPENED,
+    NOT_HAPPENED,
+    PARKED,
+    UNRESOLVED,
+    Effect,
+    Signal,
+    Turn,
+)
+
+
+class Opening(NamedTuple):
+    """Where a checkpoint lies in the journal."""
+
+    as_of: int
+    writer: str
+    ahead: list[int]
+    """That writer's records from `as_of` on that the checkpoint includes."""
+    offset: int
+    """Of its first slice. Only from here on does the replay equal a prefix of the journal."""
+
+
+class _Joined:
+    """One checkpoint, without its sessions' state."""
+
+    def __init__(self, opening: Opening) -> None:
+        self.opening, self.length = opening, 0
+        self.snapshot: Plain = {}
+        self.sessions: set[str] = set()
+        self.seen: list[tuple[str, Plain]] = []
+        self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
+        self._data = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.length += len(data)
+        self._data += data
+        while len(self._data) >= (end := 4 + int.from_bytes(self._data[:4])):
+            value = bytes(self._data[4:end])
+            del self._data[:end]
+            if not self.snapshot:
+                self.snapshot = SNAPSHOT.avro(value)
+                continue
+            for _, image in BATCH.avro(value)["entries"]:
+                self._note(image)
+
+    def _note(self, image: Plain) -> None:
+        if image["used_at"] is not None:
+            self.sessions.add(image["session"])
+        self.seen += [(image["session"], seen) for seen in image["seen"]]
+        for part in image["turns"]:
+            if part["kind"] in ("mark", "signal"):
+                self.traces[part["offset"]].append(json.loads(part["data"]))
+
+
+async def restore(journal: Cursor, replay: Replay) -> Opening | None:
+    """Use up the cursor to set up a new replay. None if no checkpoint is whole."""
+    joined: _Joined | None = None
+    journal.persist()
+    while record := await journal.take():
+        try:
+            batch = BATCH.avro(record.value)
+            for name, entry in batch["entries"]:
+                if not name.endswith(".Checkpoint") or entry["as_of"] < journal.start:
+                    continue
+                if not entry["start"]:
+                    where = Opening(entry["as_of"], batch["writer"], entry["ahead"], record.offset)
+                    joined = _Joined(where)
+                if joined is None or joined.length != entry["start"]:
+                    continue
+                joined.add(entry["data"])
+                if entry["last"]:
+                    _install(joined, replay)
+                    return joined.opening
+        except Unreadable:
+            joined = None
+    return None
+
+
+def _install(joined: _Joined, replay: Replay) -> None:
+    state, custody = joined.snapshot["state"], replay.custody
+    custody.midway = True
+    custody.epoch, custody.owner, custody.kept = state["epoch"], state["owner"], state["keepers"]
+    for writer, party in state["parties"].items():
+        custody.identities[writer] = Identity(party["worker"], party["process"])
+    replay.policy, replay.position, replay.lost = state["policy"], state["position"], state["lost"]
+    replay.highest_final, replay.known = state["highest_final"], joined.sessions
+    for session, seen in joined.seen:
+        ended = None
+        if seen["root"] >= 0:
+            ended = Turn(seen["offset"], session, seen["turn_id"], None, None, seen["root"])
+            _retrace(ended, joined.traces[ended.offset])
+        replay.ids.learn(session, seen, ended)
+    for stored in joined.snapshot["turns"]:
+        turn = _open_turn(stored, custody.holder(stored["session"]))
+        _retrace(turn, joined.traces[turn.offset])
+        replay.add(turn)
+        if not turn.held:
+            replay.known.add(turn.session)
+
+
+def _open_turn(stored: Plain, holder: str | None) -> Turn:
+    same = ("offset", "session", "turn_id", "traffic", "retry_of", "attempt", "cancelled")
+    status = stored["status"]
+    return Turn(
+        root=stored["offset"] if stored["root"] is None else stored["root"],
+        held=status == "held",
+        runner=holder if status == "running" else None,
+        blocked=status if status in (PARKED, UNRESOLVED) else None,
+        **{name: stored[name] for name in (*same, "blocked_on", "wake_at", "stopped_by")},
+    )
+
+
+def _retrace(turn: Turn, trace: list[tuple[str, Plain]]) -> None:
+    """A checkpoint has no journal offsets, so all of this counts as committed long ago."""
+    for kind, mark in sorted(trace, key=lambda item: item[0] != "Signal"):
+        if kind == "Signal":
+            digest = fingerprint_of(mark["value"].encode())
+            turn.signals[mark["source"]] = Signal(mark["name"], mark["wait_id"], digest)
+        elif kind == "Step":
+            turn.over[mark["id"]] = mark["error"] is None
+        elif kind == "Intent":
+            turn.effects[mark["id"]] = Effect(mark["name"], mark["key"], turn.offset, -1)
+        elif kind == "Doubt":
+            turn.effects[mark["id"]].doubts[turn.attempt] = -1
+        elif kind == "Result":
+            turn.effects[mark["id"]].status = HAPPENED if mark["happened"] else NOT_HAPPENED
+            if mark["happened"] or mark["error"] is not None:
+                turn.over[mark["id"]] = mark["happened"]
+        elif kind == "Wait":
+            turn.waits[mark["id"]] = mark["name"]
+        else:
+            turn.over[mark["id"]] = mark["value"] is not None
+            turn.signals.pop(mark["source"], None)
