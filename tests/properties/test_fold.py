@@ -9,23 +9,19 @@ from hypothesis import strategies as st
 
 from drainline.protocol import entries as e
 from drainline.protocol import fold, frontier
+from drainline.protocol.cells import MemoryCells
 from drainline.protocol.contents import Contents
+from drainline.protocol.images import images_of
 from drainline.protocol.policy import WORKER, Cordon, Policy, Scope
 from drainline.protocol.state import HELD, RUNNING, UNRESOLVED, PartitionState
 from drainline.runtime.local_fold import LocalFold
 from drainline.testing.memory import MemoryStore
+from drainline.wire.journal import decode_image, encode_image
 
 WRITERS, SESSIONS, CALLS = "abc", "st", "xy"
 
 JOURNALS = st.lists(st.integers(0, 2**32), min_size=1, max_size=12)
 """Each number seeds a stretch of entries, so that a failure shrinks by dropping stretches."""
-
-
-class Cells(dict):
-    def put(self, key, value):
-        self[key] = value
-        if value is None:
-            del self[key]
 
 
 def candidates(dice, state, contents, writer):
@@ -68,6 +64,12 @@ def candidates(dice, state, contents, writer):
     yield e.Interrupt(offset, drain), 1
     change = e.Change({call: b"1"}, growth=0)
     yield e.Finish(offset, pick(["completed", "failed"]), 0, 1, b"event", change, drain), 2
+    if not contents.head(session):
+        yield e.Image(session, 1, keys=[call], values={call: b"2"}, token=pick([0, 1 << 48])), 2
+    yield e.Drop(session), 1
+    yield e.Forget(session, [f"t{dice.randint(0, position)}"], pick([0, 2])), 1
+    yield e.Served(state.next_order, "delete", session, None, None, False, None), 0.2
+    yield e.Checkpoint(0, [], 0, True, b""), 0.2
 
 
 def entries(seeds, state, contents):
@@ -80,7 +82,7 @@ def entries(seeds, state, contents):
 
 
 def test_the_generator_makes_every_kind_of_entry_take_effect():
-    state, contents = PartitionState(0), Contents(Cells())
+    state, contents = PartitionState(0), Contents(MemoryCells())
     made = entries(range(150), state, contents)
     effective = {type(entry) for by, entry in made if fold.apply(state, by, entry, contents)}
     assert effective == set(get_args(e.Entry))
@@ -88,18 +90,18 @@ def test_the_generator_makes_every_kind_of_entry_take_effect():
 
 @given(JOURNALS)
 def test_a_void_entry_changes_nothing_and_a_stranger_only_announces(seeds):
-    state, contents = PartitionState(0), Contents(cells := Cells())
+    state, contents = PartitionState(0), Contents(cells := MemoryCells())
     for writer, entry in entries(seeds, state, contents):
         before, stranger = (repr(vars(state)), dict(cells)), writer not in state.parties
         if not fold.apply(state, writer, entry, contents):
             assert (repr(vars(state)), cells) == before, entry
         elif stranger:
-            assert isinstance(entry, e.Claim | e.Beat | e.Fenced | e.Inherit)
+            assert isinstance(entry, e.Claim | e.Beat | e.Fenced | e.Inherit | e.Checkpoint)
 
 
 @given(JOURNALS)
 def test_the_state_stays_consistent_and_never_goes_back(seeds):
-    state, contents, earlier = PartitionState(0), Contents(Cells()), (0, 0, 0, 0)
+    state, contents, earlier = PartitionState(0), Contents(MemoryCells()), (0, 0, 0, 0)
     for writer, entry in entries(seeds, state, contents):
         fold.apply(state, writer, entry, contents)
         now = state.epoch, state.position, state.policy.version
@@ -119,7 +121,7 @@ def test_the_state_stays_consistent_and_never_goes_back(seeds):
 
 @given(JOURNALS, st.integers(1, 20))
 def test_the_ledger_and_a_worker_that_keeps_restarting_fold_alike(seeds, lifetime):
-    state, contents = PartitionState(0), Contents(cells := Cells())
+    state, contents = PartitionState(0), Contents(cells := MemoryCells())
     ledger, store = PartitionState(0), MemoryStore()
     worker = LocalFold(store, 0)
     for count, (writer, entry) in enumerate(entries(seeds, state, contents)):
@@ -132,3 +134,14 @@ def test_the_ledger_and_a_worker_that_keeps_restarting_fold_alike(seeds, lifetim
             worker = LocalFold(store, 0)
             assert {key[2:]: value for key, value in store.scan(b"\0\0s")} == cells
         assert vars(worker.state) == vars(ledger) == vars(state), entry
+
+
+@given(JOURNALS)
+def test_images_hold_all_of_the_contents(seeds):
+    state, contents = PartitionState(0), Contents(cells := MemoryCells())
+    for writer, entry in entries(seeds, state, contents):
+        fold.apply(state, writer, entry, contents)
+    restored = Contents(copied := MemoryCells())
+    for image in images_of(cells.scan(b"")):
+        restored.install(decode_image(encode_image(image)))
+    assert copied == cells

@@ -55,7 +55,6 @@ class Ledger:
     async def _keep_folding(self, partition):
         dice = self._world.settings.dice(f"{self.host.name}/{partition}")
         source = Checkpoints(self.log.link, self.log.reader(), NAMES.journal, partition)
-        stored = self._world.cluster.topics[NAMES.journal][partition]
         state = PartitionState(partition)
         while True:
             with suppress(OutOfRange):

@@ -53,6 +53,7 @@ def test_a_workers_name_covers_a_zombie_that_was_given_up_for_dead(world, action
             (await control.send(Command(action, worker="w0", **budget))).raise_if_refused()
             await asyncio.sleep(1)
             zombie.host.thaw()
+            await asyncio.sleep(1)  # Until it reads of its fence, a zombie may begin turns in vain.
             Clients(world).send_slow()
             await asyncio.sleep(60)
             assert not control.state.serving()

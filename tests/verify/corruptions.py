@@ -17,6 +17,7 @@ class Corruptions(list):
                 arguments = () if variant is None else (variant,)
                 name = f"{corrupt.__name__}-{number}"
                 self.append(pytest.param((corrupt, arguments, guarantee, check), id=name))
+            return corrupt
 
         return register
 

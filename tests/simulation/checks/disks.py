@@ -24,7 +24,7 @@ def check(world):
             try:
                 stored = _recover(process.disk, partition, records)
                 wrong = {k: (stored[k], fresh[k]) for k in fresh if stored[k] != fresh[k]}
-            except UnreadableLog as error:
+            except (UnreadableLog, LookupError) as error:
                 wrong = error
             if wrong:
                 world.history.breach("wrong disk", f"{process.id}, partition {partition}: {wrong}")

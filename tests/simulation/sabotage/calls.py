@@ -39,7 +39,7 @@ def replay_loses_results(patch):
     wrap(patch, Runner, "_value", value)
 
 
-@caught_as("wrong send", seed=0, plans=0.9)
+@caught_as("wrong send", seed=3, plans=0.9)
 def sends_are_dropped(patch):
     async def place(self):
         return []
@@ -132,7 +132,7 @@ def retry_forgets_its_trace(patch):
     patch.setattr(contents, "carried_into_retry", lambda *_: [])
 
 
-@caught_as("wrong retry", seed=0, plans=0.9)
+@caught_as("wrong retry", seed=5, plans=0.9)
 def completed_turn_is_retried(patch):
     def finish(real, self, turn, entry):
         real(self, turn, replace(entry, outcome="failed"))
@@ -179,7 +179,7 @@ def signal_wakes_no_parked_turn(patch):
     wrap(patch, Enforcer, "can_run", can_run)
 
 
-@caught_as("cancel ignored", seed=0, plans=0.9)
+@caught_as("cancel ignored", seed=3, plans=0.9)
 def replay_never_hears_of_its_cancel(patch):
     patch.setattr(Runner, "cancel", lambda _: None)
     wrap(patch, Enforcer, "can_run", lambda real, self, t: real(self, replace(t, cancelled=False)))

@@ -48,7 +48,7 @@ def no_fence_before_a_claim(patch):
     wrap(patch, Steward, "__init__", _never_fences)
 
 
-@caught_as("replaced without a fence", seed=78, weather="storm", plans=0)
+@caught_as("replaced without a fence", seed=24, weather="storm", plans=0)
 def adoption_without_a_fence(patch):
     wrap(patch, Watch, "__init__", _never_fences)
 
@@ -65,7 +65,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=12, weather="storm")
+@caught_as("not the owner", seed=22, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:
@@ -93,7 +93,7 @@ def claim_ignores_the_policy(patch):
     patch.setitem(fold._RULES, Claim, claim)
 
 
-@caught_as("not the holder", seed=1, plans=0)
+@caught_as("not the holder", seed=27, plans=0)
 def owner_expires_a_keepers_turn(patch):
     def review(real, self, replica, sessions=None):
         real(self, replica, sessions)
@@ -124,7 +124,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=4, weather="storm", plans=0)
+@caught_as("broken run", seed=98, weather="storm", plans=0)
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, enforcer, seat, attempt):
         if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):
@@ -137,7 +137,7 @@ def handler_carries_on_without_inheritance(patch):
     wrap(patch, Scheduler, "_settle", settle)
 
 
-@caught_as("wrong disk", seed=6, weather="storm")
+@caught_as("wrong disk", seed=16, weather="storm")
 def disk_is_written_before_the_commit(patch):
     wrap(patch, Overlay, "seal", lambda real, self: (real(self), self.flush()))
 
@@ -172,7 +172,7 @@ def completed_turn_drops_its_changes(patch):
 # Drains.
 
 
-@caught_as("admitted past a cordon", seed=62, plans=0)
+@caught_as("admitted past a cordon", seed=24, plans=0)
 def acknowledgment_overtakes_admissions(patch):
     def pack(real, self, transaction, partition, draft):
         draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))
@@ -190,7 +190,7 @@ def drained_without_acknowledgment(patch):
     _overlook(patch, "unacknowledged")
 
 
-@caught_as("drained worker wrote", seed=1, plans=0)
+@caught_as("drained worker wrote", seed=50, plans=0)
 def drained_with_a_keeper(patch):
     _overlook(patch, "keeps")
 
@@ -200,7 +200,7 @@ def drained_with_an_open_turn(patch):
     _overlook(patch, "open")
 
 
-@caught_as("drained with lost input", seed=7, weather="storm", plans=0)
+@caught_as("drained with lost input", seed=12, weather="storm", plans=0)
 def drained_with_lost_input(patch):
     _overlook(patch, "lost")
 
@@ -217,7 +217,7 @@ def control_is_read_before_the_frontiers(patch):
     wrap(patch, pacing, "due", due)
 
 
-@caught_as("drained worker is busy", seed=24, hooks=True, plans=0)
+@caught_as("drained worker is busy", seed=128, hooks=True, plans=0)
 def session_is_given_up_before_its_hook_exits(patch):
     def write(real, self, entry, on_commit=None):
         if isinstance(entry, Release):
@@ -247,7 +247,7 @@ def expected_version_is_ignored(patch):
 # Waiting.
 
 
-@caught_as("waited for a stranger", seed=9, weather="calm", plans=0)
+@caught_as("waited for a stranger", seed=211, weather="calm", plans=0)
 def rebalance_waits_for_turns(patch):
     async def released(real, self, partitions):
         await real(self, partitions)

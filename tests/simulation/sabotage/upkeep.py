@@ -7,7 +7,7 @@ from drainline.runtime.local_fold import LocalFold
 from tests.simulation.sabotage.registry import caught_as, wrap
 
 
-@caught_as("wrong state", seed=0, upkeep=True, weather="storm")
+@caught_as("wrong state", seed=6, upkeep=True, weather="storm")
 def checkpoint_leaves_sessions_out(patch):
     def images_of(real, stored):
         return (image for image in real(stored) if image.turns or image.session[0] != "q")
@@ -15,12 +15,12 @@ def checkpoint_leaves_sessions_out(patch):
     wrap(patch, chores, "images_of", images_of)
 
 
-@caught_as("verify: accounted-twice", seed=0, upkeep=True)
+@caught_as("verify: accounted-twice", seed=6, upkeep=True)
 def checkpoint_hides_what_it_has_ahead(patch):
     wrap(patch, LocalFold, "stored", lambda real, self: real(self)._replace(ahead=[]))
 
 
-@caught_as("deleted in use", seed=0, upkeep=True)
+@caught_as("deleted in use", seed=6, upkeep=True)
 def busy_session_is_deleted(patch):
     patch.setattr(upkeep, "_busy", lambda *_: None)
     patch.setattr(PartitionState, "at_rest", lambda *_: True)
