@@ -33,11 +33,13 @@ if TYPE_CHECKING:
     from drainline.ops.audit import AuditEvent as AuditEvent
     from drainline.ops.commanding import Receipt as Receipt
     from drainline.ops.operator import Operator as Operator
+    from drainline.ops.ordering import OrderResult as OrderResult
     from drainline.ops.progress import DrainReport as DrainReport
     from drainline.ops.resolving import Resolution as Resolution
     from drainline.ops.resolving import UnknownEffect as UnknownEffect
     from drainline.ops.retrying import Rerun as Rerun
     from drainline.ops.status import Status as Status
+    from drainline.ops.trimming import Trimmed as Trimmed
     from drainline.ops.why import Explanation as Explanation
     from drainline.protocol.events import Completion as Completion
     from drainline.reading.sessions import SessionView as SessionView
@@ -60,6 +62,7 @@ _HOMES = {
     "InvalidInput": "errors",
     "NotHappened": "authoring.effect",
     "Operator": "ops.operator",
+    "OrderResult": "ops.ordering",
     "OverBudget": "errors",
     "Pool": "authoring.pool",
     "Receipt": "ops.commanding",
@@ -77,6 +80,7 @@ _HOMES = {
     "Steps": "authoring.steps",
     "SyncClient": "client",
     "Transcript": "client",
+    "Trimmed": "ops.trimming",
     "Turn": "authoring.turn",
     "TurnFailed": "errors",
     "TurnHandle": "client",

@@ -1,0 +1,1 @@
+"""Benchmarks. Each compares figures from one run on one machine."""

@@ -1,0 +1,48 @@
+"""Drainline's own commands, run as a user would run them."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Commands:
+    bootstrap: str
+    pool: str
+
+    async def run(self, *arguments: str) -> None:
+        process = await self._start(arguments)
+        output, _ = await process.communicate()
+        if process.returncode:
+            raise RuntimeError(f"drainline {arguments[0]} failed: {output.decode()}")
+
+    @asynccontextmanager
+    async def serving(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
+        """A worker or a ledger, from "Ready." until it has stopped in good order."""
+        process, said = await self._start(arguments), b""
+        assert process.stdout is not None
+        try:
+            while b"Ready." not in said:
+                if not (line := await process.stdout.readline()):
+                    raise RuntimeError(f"drainline {arguments[0]} failed: {said.decode()}")
+                said += line
+            rest = asyncio.create_task(process.stdout.read())
+            yield process
+            process.terminate()
+            if await process.wait():
+                raise RuntimeError(f"drainline {arguments[0]} failed: {(await rest).decode()}")
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+
+    async def _start(self, arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "drainline", *arguments, "--bootstrap", self.bootstrap),
+            env=os.environ | {"BENCH_POOL": self.pool},
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
