@@ -48,6 +48,11 @@ class Evidence:
         """Calls of the handler beyond one for each turn."""
         return sum(run.what == "turn" for run in self.runs) - len(self.heard)
 
+    @property
+    def interrupted(self):
+        """The turns that had to start again although their start was committed."""
+        return [done for done in self.completions if done.attempt > 1]
+
 
 async def collect(pool, load, workers, verdicts=()):
     report = await verify(pool.log, pool.pool)

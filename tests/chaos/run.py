@@ -21,7 +21,7 @@ LANES = {"workers": 14, "ledgers": 30, "network": 16, "commits": 12, "brokers": 
 """Each lane has one fault at a time, and then a pause of up to this many seconds."""
 
 _GENTLE = {"brokers", "commits"}
-"""Lanes that must not even interrupt a turn."""
+"""Lanes that must not even interrupt a turn whose start is committed."""
 _SESSIONS, _PARTITIONS = 48, 6
 _LEASE = "6s"
 _RECOVERY = 150
@@ -49,8 +49,8 @@ async def run(cluster, folder, seed, seconds, lanes=LANES, say=print):
         await chaos.storm(spawn, seconds, lanes)
         evidence = await collect(pool, chaos.load, chaos.workers, chaos.drains.verdicts)
     problems = checks.problems(evidence)
-    if evidence.reruns and set(lanes) <= _GENTLE:
-        problems.append(f"These faults interrupted {evidence.reruns} runs of the handler.")
+    if evidence.interrupted and set(lanes) <= _GENTLE:
+        problems.append(f"These faults interrupted turns: {evidence.interrupted[:3]}")
     return Result(chaos.struck, chaos.drained, evidence, problems)
 
 

@@ -74,7 +74,8 @@ async def test_a_30_s_effect_runs_once_through_the_death_of_a_broker(cluster, tm
     effects = [run for run in evidence.runs if run.what == "effect" and run.session in slow]
     assert sorted(run.worker for run in effects) == ["w1", "w2"]
     assert all(run.ended - run.began >= 30 for run in effects)
-    assert (checks.problems(evidence), evidence.reruns, evidence.fences) == ([], 0, {})
+    assert [run.what for run in evidence.runs if run.session in slow].count("turn") == 2
+    assert (checks.problems(evidence), evidence.interrupted, evidence.fences) == ([], [], {})
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,7 @@ def test_policy_commands_and_their_exit_codes(shell, pool):
     assert (
         "version 3:\n  c3 on partitions 0, 1, at stage new-turns, rejecting, by " in cordon.stdout
     )
-    assert "never had a turn" in shell.fails("drain", pool, "--session", "typo")
+    assert "no session 'typo'" in shell.fails("drain", pool, "--session", "typo")
     assert "has no frontier" in shell.fails("accept-loss", pool, "--partition", "0")
     late = shell.run("drain", pool, "--all", "--wait-timeout", "0", "--json", status=5)
     report = json.loads(late.stdout)

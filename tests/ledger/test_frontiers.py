@@ -11,7 +11,7 @@ import pytest
 
 from drainline.errors import ClusterError, InvalidInput, NewerFormat, UnknownPool, UnreadableLog
 from drainline.ledger import driver, run_ledger
-from drainline.ports import Outgoing, OutOfRange
+from drainline.ports import Outgoing
 from drainline.protocol import entries as e
 from drainline.reading.control import open_control
 from drainline.wire.events import decode_frontier
@@ -142,9 +142,9 @@ async def test_half_a_record_is_never_published(rig):
         assert decode_frontier(record.value).owner is None
 
 
-async def test_a_journal_trimmed_past_the_ledger_ends_it(rig):
+async def test_a_journal_deleted_without_a_checkpoint_ends_the_ledger(rig):
     rig.trim(rig.names.journal, 0, await rig.write(0, claim()))
-    with pytest.raises(OutOfRange, match="offset 0 is needed: records were deleted"):
+    with pytest.raises(UnreadableLog, match="no complete checkpoint follows"):
         await rig.run()
 
 

@@ -146,7 +146,8 @@ async def moves_and_checkpoints(rig):
     session, now = session_on(0, "moved"), rig.clock.now()
     seen = [SeenId("kept", -1, now, now + 3_600_000, -1), SeenId("old", -1, 0, 1, -1)]
     image = Image(session, now, keys=["k"], values={"k": b"1"}, seen=seen)
-    for order in (("import", session, image), ("checkpoint",), ("delete", session)):
+    # The checkpoint looks for old ids on the disk, which has the import by the second answer.
+    for order in (*2 * [("import", session, image)], ("checkpoint",), ("delete", session)):
         await rig.until(partial(_served, rig, await rig.order(0, *order)))
     for turn_id in ("kept", "old"):
         await rig.send(session, turn_id=turn_id)
