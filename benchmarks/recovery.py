@@ -47,7 +47,7 @@ async def compare(bootstrap: str) -> None:
         await recover(Commands(bootstrap, name), turns)
     for _ in range(ROUNDS):
         for name, turns in histories.items():
-            # The rounds add up to about one cycle of checkpoints, so no pool is lucky in its timing.
+            # The rounds add up to about one cycle of checkpoints, so that luck evens out.
             more = SESSIONS * KEYS // ROUNDS if turns else 0
             times[name].append(await recover(Commands(bootstrap, name), more))
     empty, short, long = map(statistics.median, times.values())

@@ -18,8 +18,8 @@ from drainline.wire.frames import Joiner
 
 T = TypeVar("T")
 
-_NEAR = 512
-"""Offsets that are quicker to fold than to search."""
+_NEAR = 16
+"""Offsets that are quicker to fold than to search. Few, because a record can hold megabytes."""
 
 
 class Found(NamedTuple):
