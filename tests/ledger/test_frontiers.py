@@ -13,6 +13,7 @@ from drainline.errors import ClusterError, InvalidInput, NewerFormat, UnknownPoo
 from drainline.ledger import driver, run_ledger
 from drainline.ports import Outgoing
 from drainline.protocol import entries as e
+from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import open_control
 from drainline.wire.events import decode_frontier
 from drainline.wire.journal import decode_state
@@ -146,6 +147,20 @@ async def test_a_journal_deleted_without_a_checkpoint_ends_the_ledger(rig):
     rig.trim(rig.names.journal, 0, await rig.write(0, claim()))
     with pytest.raises(UnreadableLog, match="no complete checkpoint follows"):
         await rig.run()
+
+
+async def test_a_slow_search_for_checkpoints_is_not_repeated(rig, monkeypatch):
+    searched = []
+
+    async def shortcut(self, offset):
+        searched.append(self.partition)
+        await asyncio.sleep(1)
+
+    monkeypatch.setattr(Checkpoints, "shortcut", shortcut)
+    async with rig.running():
+        for partition in (0, 1):
+            await rig.frontier(partition, await rig.write(partition, claim()))
+    assert sorted(searched) == [0, 1]
 
 
 async def test_a_write_that_the_broker_refuses_ends_the_ledger(rig):

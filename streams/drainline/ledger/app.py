@@ -43,6 +43,8 @@ class Stumbled(Exception):
 @dataclass
 class _Fold:
     state: PartitionState
+    rebalances: int
+    """How many there had been when it was last compared with the table and the checkpoints."""
     outlets: list[Outlet] = field(default_factory=list)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
@@ -155,7 +157,9 @@ class Ledger:
             # In a rebalance the table may not have recovered. Later spans show what was skipped.
             if self._app.rebalancing or self._app.should_stop or self._error is not None:
                 continue
-            if span.start is None or span.partition not in self._folds:
+            # Once a rebalance: spans without a start queue up faster than loads would clear them.
+            known = self._folds.get(span.partition)
+            if known is None or known.rebalances != self._app.rebalancing_count:
                 try:
                     if not await self._load(span.partition):
                         continue
@@ -195,6 +199,7 @@ class Ledger:
         if self._app.rebalancing or self._app.rebalancing_count != rebalances:
             return False
         if old is not None and old.state is state:
+            old.rebalances = rebalances
             return True
         self._drop(partition)
 
@@ -216,7 +221,9 @@ class Ledger:
             Outlet(self._table_cadence, lambda: encode_state(state), store),
         ]
         outlets[0].touch()
-        self._folds[partition] = _Fold(state, outlets, [self._spawn(o.run()) for o in outlets])
+        self._folds[partition] = _Fold(
+            state, rebalances, outlets, [self._spawn(o.run()) for o in outlets]
+        )
         return True
 
     def _drop(self, partition: int) -> list[Outlet]:
