@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from drainline.ops.retrying import Rerun as Rerun
     from drainline.ops.status import Status as Status
     from drainline.ops.trimming import Trimmed as Trimmed
+    from drainline.ops.versions import RolloutReport as RolloutReport
     from drainline.ops.why import Explanation as Explanation
     from drainline.protocol.events import Completion as Completion
     from drainline.reading.sessions import SessionView as SessionView
@@ -71,6 +72,7 @@ _HOMES = {
     "Resolution": "ops.resolving",
     "ResultTimeout": "errors",
     "Retry": "authoring.steps",
+    "RolloutReport": "ops.versions",
     "Session": "authoring.turn",
     "SessionView": "reading.sessions",
     "StaleControlVersion": "errors",

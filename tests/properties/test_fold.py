@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import Counter
 from typing import get_args
 
 from hypothesis import given
@@ -40,6 +41,11 @@ def candidates(dice, state, contents, writer):
         yield e.Claim(epoch, writer, writer, "v", fenced, policy), 1 if state.owner else 12
     yield e.Release(sessions), 1
     yield e.Return(session), 1
+    yield e.Offer(writer, writer, "v"), 1
+    yield e.Withdraw(), 0.5
+    yield e.Lend(session, pick(others)), 2
+    yield e.Pin(session, pick(["v", None]), contents.pin(session)), 1
+    yield e.Move(offset, pick("vvw")), 0.5
     yield e.Beat(), 0.2
     yield e.Fenced(pick(others)), 1
     yield e.Inherit(dice.sample(others, pick([1, 2])), sessions), 1
@@ -96,7 +102,9 @@ def test_a_void_entry_changes_nothing_and_a_stranger_only_announces(seeds):
         if not fold.apply(state, writer, entry, contents):
             assert (repr(vars(state)), cells) == before, entry
         elif stranger:
-            assert isinstance(entry, e.Claim | e.Beat | e.Fenced | e.Inherit | e.Checkpoint)
+            assert isinstance(
+                entry, e.Claim | e.Beat | e.Fenced | e.Inherit | e.Checkpoint | e.Offer
+            )
 
 
 @given(JOURNALS)
@@ -108,7 +116,10 @@ def test_the_state_stays_consistent_and_never_goes_back(seeds):
         now += (frontier.summarise(state, 0).frontier,)
         assert all(new >= old for new, old in zip(now, earlier, strict=True)), entry
         earlier, turns = now, state.turns.values()
-        assert {state.owner, *state.keepers.values()} - {None} == set(state.parties)
+        offering = (name for name, party in state.parties.items() if party.borrows)
+        assert {state.owner, *state.keepers.values(), *offering} - {None} == set(state.parties)
+        assert dict(state.bound) == Counter(turn.version for turn in turns if turn.version)
+        assert state.pinned == Counter(filter(None, map(contents.pin, SESSIONS)))
         assert state.weight == sum(turn.weight for turn in turns)
         assert sorted(o for queue in state.queues.values() for o in queue) == list(state.turns)
         for turn in turns:

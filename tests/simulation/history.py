@@ -119,6 +119,7 @@ class History:
     deletions: list[tuple[int, int, int]] = field(default_factory=list)
     """The tick, the partition of the turns topic, and its new start."""
     process_of: dict[str, str] = field(default_factory=dict)
+    version_of: dict[str, str] = field(default_factory=dict)
     deaths: dict[str, int] = field(default_factory=dict)
     breaches: list[Breach] = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)

@@ -111,6 +111,7 @@ class Log(MemoryLog):
         super().__init__(link.cluster)
         self.link, self.process, self.on_commit = link, process, on_commit
         self.member = self.listener = None
+        self.members = {}
         self.doubled = set()
         """Partitions that the group has also given to this member."""
 
@@ -137,8 +138,10 @@ class Log(MemoryLog):
         await self.hop()
 
     def join(self, group, topic, timeout, listener):
-        self.member, self.listener = self.link.join(group, topic, timeout, listener), listener
-        return _Membership(self, self.member)
+        member = self.members[group] = self.link.join(group, topic, timeout, listener)
+        if group == NAMES.worker_group:
+            self.member, self.listener = member, listener
+        return _Membership(self, member)
 
 
 class _Membership:
@@ -203,5 +206,6 @@ def _brief(entry):
     fields = {name: value for name, value in vars(entry).items() if name not in bulky}
     if policy := fields.get("policy"):
         fields["policy"] = f"v{policy.version}{[cordon.id for cordon in policy.cordons]}"
+        fields["routing"] = policy.routing
     shown = (f"{name}={value}" for name, value in fields.items() if value is not None)
     return f"{type(entry).__name__}({', '.join(shown)})"

@@ -74,10 +74,47 @@ class Operators:
         restrictions = self._control.state.restrictions.values()
         return [r.id for r in restrictions if r.deadline and r.evidence is None]
 
-    def anyone_serves(self):
-        policy = self._control.state.policy()
-        staying = (p for p in self._world.alive() if not p.stop.is_set())
-        return any(not policy.bars(process.name, process.id) for process in staying)
+    def unserved(self):
+        """The versions that have had a worker, and have none now."""
+        world, policy = self._world, self._control.state.policy()
+        staying = (p for p in world.alive() if not p.stop.is_set())
+        served = {
+            process.version for process in staying if not policy.bars(process.name, process.id)
+        }
+        return sorted({process.version for process in world.processes} - served)
+
+    async def roll_out(self):
+        world, dice = self._world, self._world.settings.dice("rollouts")
+        actions = ["ramp", "ramp", "promote", "promote", "rollback"]
+        # Other weathers promise that nothing is cut short.
+        actions += ["drain", "drain", "cordon", "uncordon"] * (
+            world.settings.weather in ("storm", "calm")
+        )
+        while world.settings.rollouts and world.loop.time() < world.settings.duration:
+            await asyncio.sleep(dice.expovariate(1))
+            command = Command(action := dice.choice(actions))
+            if action != "rollback":
+                command.version = dice.choice(sorted({p.version for p in world.processes}))
+            if action == "ramp":
+                command.percent = dice.choice([25, 50, 75, 100])
+            elif action == "drain":
+                command.stages = dice.choice([None, None, "steps"])
+                command.deadline = dice.choice([0.2, 1, 4, 300])
+                command.on_deadline = dice.choice([None, None, "abort", "wait"])
+                command.ignore_budget = True
+            self._busy_moment()
+            await self.send(command)
+
+    async def give_up_pins(self):
+        """Nothing else would end the drain of a version that sessions are pinned to."""
+        for each in list(self._control.state.restrictions.values()):
+            if (
+                self._world.settings.pin == "session"
+                and each.deadline
+                and each.scope.kind == "version"
+            ):
+                terms = {"deadline": 1, "on_deadline": "abort"}
+                await self.send(Command("drain", version=each.scope.name, **terms))
 
     def _busy_moment(self):
         """Have turns arrive just as a command does."""

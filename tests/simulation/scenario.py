@@ -69,6 +69,9 @@ def choose(seed):
         # Two seconds are too few for a stubborn handler, so they can end in a fence.
         graces_ms=(2_000, 6_000, 25_000) if storm else (6_000, 25_000),
         upkeep=dice.random() < 0.4,
+        rollouts=dice.random() < 0.4 and weather != "stalls",
+        pin=dice.choice(["turn", "turn", "session"]),
+        replays=dice.random() < 0.5,
     )
 
 
@@ -89,9 +92,10 @@ async def _play(world):
         faults = Faults(world, clients, operators)
         world.loop.create_task(world.coordinate())
         responding = world.loop.create_task(Responders(world, clients, operators).run())
-        for _ in range(settings.workers):
+        for _ in range(settings.workers + settings.rollouts):
             world.start()
-        await asyncio.gather(clients.run(), _direct(world, faults, operators), tidy(world))
+        aside = tidy(world), operators.roll_out()
+        await asyncio.gather(clients.run(), _direct(world, faults, operators), *aside)
         faults.disarm()
         await _settle(world, operators, responding)
     return await _verify(world.cluster)
@@ -121,7 +125,7 @@ async def _direct(world, faults, operators):
         events += dice.sample([*routine, operators.accept_losses], dice.randint(2, 6))
         rest, mean = 0, dice.choice([0.5, 1.5])
     elif settings.weather == "calm":
-        faults.spared = operators.spared = {"w0"}
+        faults.spared = operators.spared = {"w0", "w1"} if settings.rollouts else {"w0"}
         events, rest, mean = routine, 0, 1.5
     elif settings.weather == "replacements":
         events, rest, mean = [faults.join, *3 * [faults.replace_writer]], 2.5, 0.5
@@ -146,8 +150,8 @@ async def _settle(world, operators, responding):
             if world.history.breaches or not missing():
                 return
             await asyncio.sleep(1)
-            if not operators.anyone_serves() and not world.stopping:
-                world.start()
+            for version in () if world.stopping else operators.unserved():
+                world.start(version=version)
             if world.history.deletions:
                 await operators.accept_losses()
         world.history.breach("never finished", f"{what}: {missing()}")
@@ -159,6 +163,7 @@ async def _settle(world, operators, responding):
 
     await asyncio.sleep(3)  # Crashed workers restart.
     await eventually("The faults go on", troubled)
+    await operators.give_up_pins()
     await eventually("Drains are incomplete", operators.open_drains)
     await operators.lift_all()
     await eventually("Input has no outcome", checks.Unanswered(world.history))

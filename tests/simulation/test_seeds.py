@@ -29,7 +29,9 @@ MUST_OCCUR = """
     resolve invalid, unresolved turn, parked turn, wait ended by signal, wait ended by timeout,
     wait ended by sleep, cancelled turn, retry, poison that exits, poison that blocks,
     aborted for crashes, checkpoint, checkpoint ahead of the journal, trimmed journal,
-    loaded checkpoint, deleted session
+    loaded checkpoint, deleted session, loan, void loan, fenced borrower, pinned session,
+    unpinned session, turn moved to another version, drained version, ramp applied,
+    promote applied, rollback applied
 """
 
 

@@ -30,6 +30,8 @@ def make_pool(world, process):
         concurrency=settings.concurrency,
         turn_timeout=timeout,
         max_attempts=settings.max_attempts,
+        pin=settings.pin,
+        replays={"v2": "v1", "v3": "*"}.get(process.version, ()) if settings.replays else (),
     )
 
     @pool.handler
@@ -80,7 +82,9 @@ def make_pool(world, process):
             await asyncio.sleep(dice.choice([0, 0.02, 0.1]))
             yield session
             target = world.group.targets.get(home(session.id, settings.partitions))
-            hook.assigned = target is process.log.member and not process.stop.is_set()
+            hook.assigned = (
+                target is process.log.member and not process.stop.is_set() and not settings.rollouts
+            )
             await asyncio.sleep(dice.choice([0, 0.02, 0.3]))
         finally:
             hook.reason = session.exit_reason

@@ -35,6 +35,11 @@ class Settings:
     graces_ms: tuple[int, ...]
     upkeep: bool
     """Whether journals are checkpointed and trimmed, and sessions deleted."""
+    rollouts: bool
+    """Whether several versions run."""
+    pin: str
+    replays: bool
+    """Whether v2 replays v1, and v3 any version."""
     duration: float = 20.0
     """How long turns are sent and faults strike."""
 
@@ -52,6 +57,7 @@ class World:
         self.group = self.cluster.groups[NAMES.worker_group] = Group(settings.partitions)
         self.resources = Resources(self)
         self.processes = []
+        self._versions = {}
         self.traps = []
         """Faults that wait for some point of some commit."""
         self.fenced_names = set()
@@ -60,10 +66,17 @@ class World:
     def link(self, name):
         return Link(self.cluster, self.settings.dice(f"link/{name}"), self.settings.delay)
 
-    def start(self, name=None, disk=None):
+    def start(self, name=None, disk=None, version=None):
         name = name or f"w{len({process.name for process in self.processes})}"
-        self.processes.append(Process(self, name, disk or MemoryStore()))
+        self._versions.setdefault(name, version or self._version_for(name))
+        self.processes.append(Process(self, name, self._versions[name], disk or MemoryStore()))
         return self.processes[-1]
+
+    def _version_for(self, name):
+        settings = self.settings
+        others = ["v1", "v2", "v3"] if settings.weather == "storm" else ["v1", "v2"]
+        drawn = {"w0": "v1", "w1": "v2"}.get(name) or settings.dice(name).choice(others)
+        return drawn if settings.rollouts else "v1"
 
     def crash(self, process, dice):
         """Its supervisor starts it again."""
@@ -87,20 +100,23 @@ class World:
             await asyncio.sleep(self.settings.lease / 4)
             now = self.loop.time()
             for process in self.processes:
-                member = process.log.member
                 if process.heartbeats() or now < self.cluster.stalled_until:
                     heard[process.id] = now
-                elif member in self.group.members and (
-                    now - heard.setdefault(process.id, now) >= self.settings.lease
-                ):
-                    self.history.happened("session timeout", process.id)
-                    self.group.drop(member)
+                elif now - heard.setdefault(process.id, now) >= self.settings.lease:
+                    self._time_out(process)
+
+    def _time_out(self, process):
+        for name, member in process.log.members.items():
+            if member in self.cluster.groups[name].members:
+                self.history.happened("session timeout", f"{process.id} in {name}")
+                self.cluster.groups[name].drop(member)
 
 
 class Process:
-    def __init__(self, world, name, disk):
-        self.world, self.name, self.disk = world, name, disk
+    def __init__(self, world, name, version, disk):
+        self.world, self.name, self.version, self.disk = world, name, version, disk
         self.id = f"{name}-{len(world.processes)}"
+        world.history.version_of[self.id] = version
         self.host = world.loop.host(self.id)
         self.log = Log(world.link(self.id), self.id, self._spring_traps)
         self.stop = asyncio.Event()
@@ -124,7 +140,7 @@ class Process:
                 began = True
                 await serve(
                     world.make_pool(world, self),
-                    Identity(self.name, self.id),
+                    Identity(self.name, self.id, self.version),
                     self.log,
                     control,
                     self.disk,

@@ -85,6 +85,7 @@ async def eventful_life(rig):
     await rig.command("uncordon", drain=drain)
     await rig.acknowledged()
     await rig.idle()
+    await rollout(rig)
     await rig.stop("w4")
 
 
@@ -156,3 +157,22 @@ async def moves_and_checkpoints(rig):
 
 def _served(rig, offset):
     return rig.states[0].next_order > offset
+
+
+async def rollout(rig):
+    # A canary borrows, takes over a parked turn and pins sessions, and is rolled back and drained.
+    await rig.send(moved := session_on(0, "replayed"), "ask", turn_id="moved")
+    await rig.reaches(moved, "waiting")
+    await rig.start("canary", "v2", pin="session", replays="*")
+    await rig.command("ramp", version="v2", percent=100)
+    await rig.acknowledged()
+    await rig.request(moved, "cancel", "moved")
+    for partition in range(PARTITIONS):
+        await rig.send(session_on(partition, "pinned"))
+    await rig.idle()
+    await rig.command("rollback")
+    drain = await rig.command("drain", version="v2", deadline=0, on_deadline="abort")
+    await rig.drained(drain)
+    await rig.stop("canary")
+    await rig.command("uncordon", drain=drain)
+    await rig.acknowledged()

@@ -94,18 +94,18 @@ class Rig:
         self.agent = Agent()
         self.gates = self.agent.gates
         self.workers = {}
-        self.pool = Pool(NAMES.pool, dedup_window="1h")
-        self.pool.handler(self.agent.handle)
 
-    async def start(self, name):
+    async def start(self, name, version="default", **declared):
         log, stop, ready = (
             UnevenLog(self.cluster, self.log.chance),
             asyncio.Event(),
             asyncio.Event(),
         )
-        identity = Identity(name, f"{name}-{len(self.workers)}")
+        identity = Identity(name, f"{name}-{len(self.workers)}", version)
+        pool = Pool(NAMES.pool, dedup_window="1h", **declared)
+        pool.handler(self.agent.handle)
         options = {"lease_ms": 400, "grace_ms": 5000, "stop": stop, "on_ready": ready.set}
-        run = serve(self.pool, identity, log, self.control, MemoryStore(), self.clock, **options)
+        run = serve(pool, identity, log, self.control, MemoryStore(), self.clock, **options)
         self.workers[name] = log, stop, self.spawn(run)
         await ready.wait()
 

@@ -23,6 +23,7 @@ SCOPES = [
     *({"partition": 0}, {"partition": 7}, {"partitions": [2, 0]}, {"partitions": []}),
     *({"partition": 1, "partitions": [0]}, {"all": True}, {"all": False}),
     {"all": True, "worker": "a"},
+    *({"version": name} for name in ("u", "v", "w", "x")),
 ]
 STAGES = ["new-turns", "NEW_sessions ", "new-sessions", "traffic:Batch", "traffic:", "", "soon"]
 STAGES += ["steps", "new-turns", " Steps"]
@@ -52,11 +53,14 @@ def random_command(chance, drains):
     )
     verdict = {"session": pick("sé "), "offset": pick([0, 1]), "attempt": 1, "effect": pick("ab")}
     verdict |= some(result=RESULTS, then=["continue", " Abort", "", "x"], by=["a", ""])
+    replays = some(replays=[["u"], ["*", "v", "v"], [], ["!"]])
     action, fields = pick(
         [
             ("init", {"pool_id": pick("i-"), "partition_count": pick([3, 3, 0]), "format": "json"}),
             ("config", {"min_workers": pick([-1, 0, 1, 2])}),
-            ("hello", writer | {"worker": process[0], "version": pick("vvv!")}),
+            ("hello", writer | {"worker": process[0], "version": pick("uvvw!")} | replays),
+            ("ramp", {"version": pick("uvwx"), "percent": pick([0, 0.004, 0.015, 25, 100, 101])}),
+            pick([("promote", {"version": pick("uvwx")}), ("rollback", {})]),
             ("goodbye", writer),
             ("fence", {"worker": pick("axyz")}),
             ("Accept_Loss", {"partition": pick([0, 1, 9]), "through": pick([0, 1, 2])}),
@@ -82,7 +86,7 @@ def test_both_readings_of_the_control_topic_give_the_same_policies_and_verdicts(
     chance, versions, verdicts = random.Random(seed), 0, 0
     for _ in range(25):
         ours, theirs = ControlLog(), ControlState()
-        for offset in range(150):
+        for offset in range(250):
             command = random_command(chance, list(theirs.restrictions))
             if chance.random() < 0.1:
                 command["if_control_version"] = theirs.version - chance.randrange(2)

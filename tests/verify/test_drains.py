@@ -28,7 +28,7 @@ async def found(log, drain=None):
 
 async def test_real_drains_hold_by_their_evidence_after_work_has_resumed(log):
     drains = (await verify(log, "p")).drains
-    assert len(drains) == 2
+    assert len(drains) == 3
     for drain in drains:
         report = await verify(log, "p", drain=f" {drain.upper()} ")
         assert (report.ok, report.drain, report.drains) == (True, drain, [drain])

@@ -32,7 +32,7 @@ async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed)
         await life
         report = await verify(rig.log, "p")
     assert report.ok
-    assert len(report.drains) == 2
+    assert len(report.drains) == 3
     assert any("written meanwhile" in note for r in reports for note in r.unchecked)
     batches = [journal.decode_batch(0, r) for r in committed(rig.cluster, NAMES.journal)]
     assert {type(entry) for batch in batches for entry in batch.entries} == set(get_args(Entry))

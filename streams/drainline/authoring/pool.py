@@ -3,19 +3,22 @@
 import copy
 import inspect
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from drainline.authoring.turn import Session, Turn
 from drainline.authoring.values import Typed
 from drainline.errors import InvalidInput
 from drainline.protocol.durations import Duration, to_ms
-from drainline.protocol.limits import check_pool_name
+from drainline.protocol.limits import check_name, check_pool_name
+from drainline.protocol.policy import ANY_VERSION
 
 Handler = Callable[[Turn], Awaitable[Any]]
 Hook = Callable[[Session], AsyncIterator[Any]]
 Lifespan = Callable[..., Any] | AbstractAsyncContextManager[Any]
+
+_MOST_REPLAYED = 100
 
 _H = TypeVar("_H", bound=Handler)
 _K = TypeVar("_K", bound=Hook)
@@ -34,6 +37,8 @@ class Pool:
             in between, before the turn is aborted.
         dedup_window: How long after its outcome a repeated `turn_id` is still a duplicate.
         session_ttl: How long after its last turn a session is deleted. By default, never.
+        pin: What stays on the version that began it: each "turn", or the whole "session".
+        replays: The versions whose started turns this code can take over, or "*" for any.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class Pool:
         max_attempts: int = 5,
         dedup_window: Duration = "7d",
         session_ttl: Duration | None = None,
+        pin: Literal["turn", "session"] = "turn",
+        replays: Iterable[str] | str = (),
     ) -> None:
         self.name = check_pool_name(name)
         for option, count in (("concurrency", concurrency), ("max_attempts", max_attempts)):
@@ -59,6 +66,15 @@ class Pool:
         self.session_ttl_ms = None if session_ttl is None else to_ms(session_ttl, "session_ttl")
         if self.session_ttl_ms == 0:
             raise InvalidInput("session_ttl is zero. Give a duration, or None to keep sessions.")
+        if pin not in ("turn", "session"):
+            raise InvalidInput(f'pin is {pin!r:.60}. Give "turn" or "session".')
+        self.pin = pin
+        named = [replays] if isinstance(replays, str) else replays
+        if not isinstance(named, Iterable):
+            raise InvalidInput(f'replays is {replays!r:.60}. Give a list of versions, or "*".')
+        self.replays = [v if v == ANY_VERSION else check_name(v, "version") for v in named]
+        if len(self.replays) > _MOST_REPLAYED:
+            raise InvalidInput(f'replays names over {_MOST_REPLAYED} versions. Name fewer, or "*".')
         if not (lifespan is None or callable(lifespan) or hasattr(lifespan, "__aenter__")):
             raise InvalidInput(_NOT_A_LIFESPAN)
         self._lifespan = lifespan

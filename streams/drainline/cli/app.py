@@ -16,6 +16,7 @@ from drainline.cli import (
     provision,
     recovering,
     requests,
+    rollout,
     send,
     services,
     sessions,
@@ -40,6 +41,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Investigate": [inspecting.turns, inspecting.why, inspecting.audit],
     "Operate": [
         drain.drain,
+        rollout.rollout,
         policy.cordon,
         policy.uncordon,
         policy.fence,

@@ -12,6 +12,7 @@ from drainline.cli.operating import (
     Partitions,
     Reason,
     Session,
+    Version,
     Worker,
     operate,
     scope,
@@ -30,21 +31,23 @@ def drain(
     worker: Worker = None,
     partitions: Partitions = None,
     session: Session = None,
+    version: Version = None,
     all: All = False,
     stages: Annotated[
         str | None,
         typer.Option(
             metavar="STAGE[=D],...",
             help="What to close, in order, and how long to stay in each stage. "
-            "Default: `new-sessions`, then `new-turns`. For a worker: `new-turns` for half the "
-            "deadline, then `steps`, in which running turns move at their next step.",
+            "Default: `new-sessions`, then `new-turns`. For a worker or a version: `new-turns` "
+            "for half the deadline, then `steps`, in which running turns move at their next step.",
         ),
     ] = None,
     deadline: Annotated[str | None, duration("How long open turns may take. Default: 5m.")] = None,
     on_deadline: Annotated[
         str | None,
         typer.Option(
-            metavar="handoff|abort|wait", help="Default: handoff for a worker, else abort."
+            metavar="handoff|abort|wait",
+            help="Default: handoff for a worker or a version, else abort.",
         ),
     ] = None,
     reject: Annotated[
@@ -70,7 +73,7 @@ def drain(
     """
     from drainline.cli.progress import print_report, show_progress
 
-    named = scope(worker, partitions, session, all)
+    named = scope(worker, partitions, session, version, all)
 
     async def work(operator: "Operator") -> "DrainReport":
         with show_progress() as on_progress:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from drainline.cli import output
-from drainline.cli.operating import All, Partitions, Session, Worker, operate, scope
+from drainline.cli.operating import All, Partitions, Session, Version, Worker, operate, scope
 from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ def turns(
     worker: Worker = None,
     partitions: Partitions = None,
     session: Session = None,
+    version: Version = None,
     all: All = False,
     epoch: Annotated[
         int | None, typer.Option(metavar="E", help="Only those of this ownership epoch.")
@@ -45,7 +46,9 @@ def turns(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """List finished turns, oldest first, then open ones."""
-    named = scope(worker, partitions, session, all, allowed=(0, 1), remedy="Give at most one of")
+    named = scope(
+        worker, partitions, session, version, all, allowed=(0, 1), remedy="Give at most one of"
+    )
     rows = operate(
         pool,
         bootstrap,
@@ -58,7 +61,7 @@ def turns(
         for row in rows:
             output.print_json(row)
     elif rows:
-        headings = "time session turn status worker epoch attempt input detail"
+        headings = "time session turn status worker version epoch attempt input detail"
         output.print_table(headings.split(), map(_turn_row, rows))
     else:
         hint = "" if session is None else " `drainline why` says whether that session exists."
@@ -99,7 +102,7 @@ def audit(
 def _turn_row(row: "TurnRow") -> list[object]:
     at = output.clock_time(row.finished_at or row.started_at or row.admitted_at or 0)
     turn = row.turn_id or ("-" if row.kind == "turn" else f"(a {row.kind})")
-    names = row.session or "-", turn, row.status, row.worker or "-", row.epoch or "-"
+    names = row.session or "-", turn, row.status, row.worker or "-"
     details = [
         row.retry_of is not None and f"retry of {row.partition}:{row.retry_of}",
         row.blocked_on and f"on {', '.join(row.blocked_on)}",
@@ -107,7 +110,15 @@ def _turn_row(row: "TurnRow") -> list[object]:
         row.error,
     ]
     detail = "; ".join(str(each) for each in details if each)
-    return [at, *names, row.attempt, f"{row.partition}:{row.offset}", detail]
+    return [
+        at,
+        *names,
+        row.version or "-",
+        row.epoch or "-",
+        row.attempt,
+        f"{row.partition}:{row.offset}",
+        detail,
+    ]
 
 
 def _print_event(event: "AuditEvent") -> None:

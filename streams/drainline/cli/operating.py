@@ -24,6 +24,9 @@ Partitions = Annotated[
 Session = Annotated[
     str | None, typer.Option("--session", metavar="ID", help="A session.", rich_help_panel="Scope")
 ]
+Version = Annotated[
+    str | None, typer.Option("--version", metavar="V", help="A version.", rich_help_panel="Scope")
+]
 All = Annotated[bool, typer.Option("--all", help="The whole pool.", rich_help_panel="Scope")]
 Reason = Annotated[
     str | None, typer.Option("--reason", metavar="TEXT", help="Why. It goes on record.")
@@ -44,15 +47,23 @@ def scope(
     worker: str | None,
     partitions: list[int] | None,
     session: str | None,
+    version: str | None,
     all: bool,
     *,
     allowed: tuple[int, ...] = (1,),
     remedy: str = "Give exactly one of",
 ) -> "Scoped":
     """The scope's keyword arguments, if the number of scopes named is allowed."""
-    if sum((worker is not None, bool(partitions), session is not None, all)) not in allowed:
-        raise typer.BadParameter(f"{remedy} --worker, --partition, --session and --all.")
-    return {"worker": worker, "partitions": partitions, "session": session, "all": all}
+    named = sum(name is not None for name in (worker, session, version))
+    if named + bool(partitions) + all not in allowed:
+        raise typer.BadParameter(f"{remedy} --worker, --partition, --session, --version and --all.")
+    return {
+        "worker": worker,
+        "partitions": partitions,
+        "session": session,
+        "version": version,
+        "all": all,
+    }
 
 
 def operate(

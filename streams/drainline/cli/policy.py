@@ -12,6 +12,7 @@ from drainline.cli.operating import (
     Partitions,
     Reason,
     Session,
+    Version,
     Worker,
     operate,
     scope,
@@ -65,6 +66,7 @@ def cordon(
     worker: Worker = None,
     partitions: Partitions = None,
     session: Session = None,
+    version: Version = None,
     all: All = False,
     stage: Annotated[
         str | None,
@@ -72,7 +74,7 @@ def cordon(
             "--stage",
             metavar="STAGE",
             help="What to close: `traffic:LABEL`, `new-sessions` or `new-turns` (the default). "
-            "For a worker, `steps` also moves running turns at their next step.",
+            "For a worker or a version, `steps` also moves running turns at their next step.",
         ),
     ] = None,
     reject: Annotated[
@@ -86,7 +88,7 @@ def cordon(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Close a scope to new work until `uncordon`. Admitted turns run on."""
-    named = scope(worker, partitions, session, all)
+    named = scope(worker, partitions, session, version, all)
     receipt = operate(
         pool,
         bootstrap,
@@ -108,6 +110,7 @@ def uncordon(
     worker: Worker = None,
     partitions: Partitions = None,
     session: Session = None,
+    version: Version = None,
     all: All = False,
     drain: Annotated[
         str | None, typer.Option(metavar="ID", help="Instead of a scope: one drain or cordon.")
@@ -120,7 +123,7 @@ def uncordon(
 ) -> None:
     """Lift a scope's cordons and drains. Held turns then run in order."""
     allowed, remedy = (int(drain is None),), "Give exactly one of --drain,"
-    named = scope(worker, partitions, session, all, allowed=allowed, remedy=remedy)
+    named = scope(worker, partitions, session, version, all, allowed=allowed, remedy=remedy)
     receipt = operate(
         pool,
         bootstrap,

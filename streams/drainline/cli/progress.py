@@ -13,9 +13,10 @@ from drainline.cli.status import print_unresolved
 from drainline.ops.progress import DRAINED, LIFTED, PLANNED, STUCK, DrainReport, PartitionProgress
 from drainline.protocol.durations import describe
 from drainline.protocol.frontier import TurnSummary
+from drainline.protocol.policy import VERSION
 from drainline.protocol.state import HELD
 
-_NAMED = 3
+_NAMED, _LISTED = 3, 50
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def show_progress() -> Iterator[Callable[[DrainReport], None]]:
 
 def print_report(report: DrainReport, pool: str) -> None:
     if report.result == PLANNED:
-        _print_plan(report)
+        _print_plan(report, pool)
         return
     subject = f"{report.id} of {report.scope}"
     lift = f"`drainline uncordon {pool} --drain {report.id}`"
@@ -58,6 +59,7 @@ def print_report(report: DrainReport, pool: str) -> None:
         for partition in report.partitions:
             if partition.blockers:
                 output.say(_partition(partition))
+        _print_pinned_work(report, pool)
     if report.unresolved and report.result != LIFTED:
         print_unresolved(pool, report.unresolved)
     if report.handed_off:
@@ -68,7 +70,7 @@ def print_report(report: DrainReport, pool: str) -> None:
         output.say(f"At the deadline: {', '.join(counts)}. `drainline audit {pool}` names them.")
     if report.fenced:
         output.say(
-            "The worker was fenced, so its session hooks may not have exited. "
+            "A worker was fenced, so its session hooks may not have exited. "
             "Make sure that its process has ended."
         )
     if report.result == LIFTED:
@@ -81,11 +83,13 @@ def print_report(report: DrainReport, pool: str) -> None:
         output.say(f"The restriction stays. Repeat the command to wait on, or lift it with {lift}.")
     elif report.scope.processes:
         output.say("The process can be stopped. A new one of that name will serve.")
+    elif report.scope.kind == VERSION:
+        output.say(f"Its workers can be stopped. To use this version again, run {lift}.")
     else:
         output.say(f"The restriction stays until {lift}.")
 
 
-def _print_plan(report: DrainReport) -> None:
+def _print_plan(report: DrainReport, pool: str) -> None:
     would = f"join drain {report.id} of" if report.id else "drain"
     output.say(f"Dry run: nothing was changed. This would {would} {report.scope}.")
     stages = (s.name + (f" for {describe(s.hold_ms)}" if s.hold_ms else "") for s in report.stages)
@@ -96,6 +100,24 @@ def _print_plan(report: DrainReport) -> None:
         ["partition", "owner", "open", "held", "turns"],
         ([p.partition, p.owner or "-", p.open, p.held, _turns(p)] for p in report.partitions),
     )
+    _print_pinned_work(report, pool)
+
+
+def _print_pinned_work(report: DrainReport, pool: str) -> None:
+    if report.scope.kind != VERSION:
+        return
+    turns = [turn for each in report.partitions for turn in each.turns]
+    sessions = [session for each in report.partitions for session in each.pinned]
+    for turn in turns[:_LISTED]:
+        output.say(f"  turn {_turn(turn)}" + "".join(f", on {id}" for id in turn.blocked_on))
+    if sum(each.open or 0 for each in report.partitions) > min(len(turns), _LISTED):
+        output.say(
+            f"  `drainline turns {pool} --version {report.scope.name} --open` lists all turns."
+        )
+    for session in sessions[:_LISTED]:
+        output.say(f"  session {session} is pinned")
+    if sessions[_LISTED:]:
+        output.say(f"  and {len(sessions) - _LISTED:,} more, which `--dry-run --json` lists.")
 
 
 def _lines(report: DrainReport) -> list[str]:
@@ -111,6 +133,9 @@ def _partition(progress: PartitionProgress) -> str:
     line = "; ".join(blocker.detail for blocker in progress.blockers) or "clear"
     if turns := _turns(progress):
         line += f": {turns}"
+    if progress.pinned:
+        more = ", ..." * (len(progress.pinned) > _NAMED)
+        line += f" (pinned: {', '.join(progress.pinned[:_NAMED])}{more})"
     if progress.held:
         line += f" ({progress.held:,} held)"
     return f"  partition {progress.partition}: {line}"

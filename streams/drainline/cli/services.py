@@ -30,6 +30,9 @@ def worker(
     name: Annotated[
         str | None, typer.Option(metavar="W", help="What status and operators call this worker.")
     ] = None,
+    version: Annotated[
+        str, typer.Option(metavar="V", help="This code's version, for `rollout`.")
+    ] = "default",
     data: Data = None,
     grace: Annotated[str, duration("How long running turns may take after SIGTERM.")] = "25s",
     lease: Annotated[str, duration("How long a silent worker keeps its sessions.")] = "10s",
@@ -49,6 +52,7 @@ def worker(
             pool,
             connection,
             name=name,
+            version=version,
             data=data,
             grace=grace,
             lease=lease,

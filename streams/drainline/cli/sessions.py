@@ -41,6 +41,8 @@ def show(
     used = "no data" if view.used_at is None else f"last used {output.clock_time(view.used_at)}"
     size = output.count(view.size, "byte")
     output.say(f"Session {view.id!r} on partition {view.partition}: {used}, {size}.")
+    if view.pin is not None:
+        output.say(f"Pinned to version {view.pin}.")
     output.say(f"State: {output.count(len(view.state), 'key')}")
     for key, value in view.state.items():
         output.say(_short(f"  {key} = {jsonvalue.dumps(value)}"))

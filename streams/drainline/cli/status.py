@@ -52,6 +52,9 @@ def print_status(found: "Status") -> None:
         print_unresolved(found.pool, found.unresolved)
         output.say()
     _print_workers(found)
+    if len(found.versions) > 1:
+        shares = (f"{each.version} {each.role} {each.percent:g}%" for each in found.versions)
+        output.say(f"Versions: {', '.join(shares)}")
     output.say()
     output.print_table(
         [

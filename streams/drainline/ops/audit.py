@@ -26,8 +26,9 @@ class AuditEvent:
     """Of the journal. None for the control topic."""
     offset: int
     kind: str
-    """command, claim, release, fence, inherit, acknowledge, lost, deadline, handoff, adoption,
-    unresolved, verdict, reconciliation, retry, drop, import, delete or checkpoint."""
+    """command, claim, release, fence, inherit, offer, withdraw, move, acknowledge, lost, deadline,
+    handoff, adoption, unresolved, verdict, reconciliation, retry, drop, import, delete or
+    checkpoint."""
     by: str | None
     result: str
     """A command's decision. A journal entry is applied or void."""
@@ -119,6 +120,12 @@ class _Journal:
                 return "fence", f"Fenced {self._name(writer)}."
             case e.Inherit(predecessors=old, sessions=sessions):
                 return "inherit", f"Asks for {some(len(sessions), 'session')} of {', '.join(old)}."
+            case e.Offer(version=version):
+                return "offer", f"Borrows for version {version}."
+            case e.Withdraw():
+                return "withdraw", "Borrows no more."
+            case e.Move(offset=offset, version=version):
+                return "move", f"Version {version} takes over {self._turn(offset)}."
             case e.Acknowledge(policy=policy, position=position):
                 cordons = ", ".join(f"{c.id} at {c.stages[-1]}" for c in policy.cordons)
                 version = f"Control version {policy.version}, from input offset {position}"

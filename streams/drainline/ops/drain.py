@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from drainline.ops.commanding import Desk
@@ -21,10 +21,11 @@ from drainline.ports import Unavailable
 from drainline.protocol import evidence
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import read_scope
-from drainline.protocol.frontier import summarise
-from drainline.protocol.policy import WORKER
+from drainline.protocol.frontier import Frontier, summarise
+from drainline.protocol.policy import VERSION, WORKER
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.journal import Journal
+from drainline.reading.pins import Pins
 from drainline.reading.scan import open_reader
 
 _POLL = 0.1
@@ -43,8 +44,10 @@ async def plan(desk: Desk, command: Command) -> DrainReport:
     for p in evidence.in_scope(drain, count):
         if p not in frontiers or not is_fresh(frontiers[p]):
             frontiers[p] = summarise((await Journal(log, names, p).catch_up()).state, now)
+    report = assess(drain, state, frontiers, [], names.pool)
+    await _name_pinned(Pins(log, names), report, frontiers, None)
     return replace(
-        assess(drain, state, frontiers, [], names.pool),
+        report,
         id=drain.id if drain.id in desk.control.state.restrictions else None,
         result=PLANNED,
         detail=decision.detail,
@@ -69,10 +72,11 @@ async def run(
     report, shown = DrainReport(decision.restriction, read_scope(state, command)), None
     async with open_reader(desk.log) as reader:
         frontiers = Frontiers(desk.log, reader, desk.names, state.settings.partitions)
+        pins = Pins(desk.log, desk.names)
         while True:
             try:
                 async with asyncio.timeout(_LONGEST_LOOK):
-                    report = await _look(desk, frontiers, report, command.by)
+                    report = await _look(desk, frontiers, pins, report, command.by)
             except (Unavailable, TimeoutError) as error:
                 why = f"The cluster is not answering, so this may be out of date. {error}"
                 report = replace(report, warnings=[why.strip()])
@@ -86,7 +90,9 @@ async def run(
             await asyncio.sleep(min(_POLL, give_up_at - now()))
 
 
-async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None) -> DrainReport:
+async def _look(
+    desk: Desk, source: Frontiers, pins: Pins, last: DrainReport, by: str | None
+) -> DrainReport:
     frontiers = await source.read()
     count = desk.control.state.settings.partitions
     inputs = await desk.log.extents(desk.names.turns, range(count))
@@ -99,12 +105,13 @@ async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None
     blockers = evidence.blockers(drain, count, frontiers, starts)
     report = assess(drain, state, frontiers, blockers, desk.names.pool)
     if blockers:
+        await _name_pinned(pins, report, frontiers, last)
         stuck = [frontiers[b.partition] for b in blockers if b.kind == evidence.UNRESOLVED]
+        listed = {(t.partition, t.session) for each in report.partitions for t in each.turns}
         report.unresolved = [
             turn
             for turn in unresolved_turns(desk.names.pool, state, stuck)
-            if drain.scope.kind == WORKER
-            or drain.scope.covers_session(turn.partition, turn.session)
+            if drain.scope.kind == WORKER or (turn.partition, turn.session) in listed
         ]
         # Frontiers lag behind verdicts, and a drain repeated straight after one must wait for it.
         if len(stuck) == len(blockers) and not any(turn.answered for turn in report.unresolved):
@@ -116,3 +123,17 @@ async def _look(desk: Desk, source: Frontiers, last: DrainReport, by: str | None
     if drain.id not in state.restrictions:
         return replace(report, result=LIFTED)
     return replace(report, result=DRAINED, evidence=list(drain.evidence or ()))
+
+
+async def _name_pinned(
+    pins: Pins, report: DrainReport, frontiers: Mapping[int, Frontier], last: DrainReport | None
+) -> None:
+    if report.scope.kind != VERSION:
+        return
+    version = report.scope.name or ""
+    known = {each.partition: each.pinned for each in last.partitions} if last else {}
+    for each in report.partitions:
+        if each.partition in frontiers and (count := frontiers[each.partition].pinned.get(version)):
+            each.pinned = known.get(each.partition, [])
+            if len(each.pinned) != count:
+                each.pinned = await pins.sessions(each.partition, version)

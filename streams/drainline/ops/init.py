@@ -89,6 +89,7 @@ def plan(pool: str, partitions: int | None = None, replication: int = _REPLICATI
         ),
         *(Acl(role, "Group", names.reader_group, "literal", ["Describe"]) for role in ROLES),
         Acl("worker", "Group", names.worker_group, "literal", ["Read"]),
+        Acl("worker", "Group", names.version_group_prefix, "prefixed", ["Read"]),
         Acl("ledger", "Group", names.ledger_group, "literal", ["Read"]),
         # Fencing a writer takes the same right as being one.
         Acl("worker", "TransactionalId", names.writer_prefix, "prefixed", ["Write"]),

@@ -10,7 +10,17 @@ from typing import Any, TypedDict, Unpack
 
 from drainline.client.connected import Connected
 from drainline.errors import InvalidInput
-from drainline.ops import commanding, drain, files, moving, ordering, resolving, retrying, trimming
+from drainline.ops import (
+    commanding,
+    drain,
+    files,
+    moving,
+    ordering,
+    resolving,
+    retrying,
+    trimming,
+    versions,
+)
 from drainline.ops.audit import AuditEvent, read_audit
 from drainline.ops.commanding import Desk, FenceReceipt, LossReceipt, Receipt
 from drainline.ops.files import File
@@ -21,6 +31,7 @@ from drainline.ops.retrying import Rerun
 from drainline.ops.sessions import require_session
 from drainline.ops.status import Status, read_status
 from drainline.ops.trimming import Trimmed
+from drainline.ops.versions import RolloutReport
 from drainline.ops.why import Explanation, explain
 from drainline.ports import Log
 from drainline.protocol import jsonvalue
@@ -46,7 +57,7 @@ class Signed(TypedDict, total=False):
 
 
 class SignedScope(Signed, Scoped, total=False):
-    """Exactly one of `worker`, `partitions`, `session` and `all=True`, and any of `Signed`."""
+    """Exactly one of `worker`, `partitions`, `session`, `version` and `all=True`."""
 
 
 class Operator(Connected[Desk]):
@@ -128,6 +139,26 @@ class Operator(Connected[Desk]):
         if dry_run:
             return await drain.plan(desk, command)
         return await drain.run(desk, command, wait, on_progress)
+
+    async def ramp(self, version: str, percent: float, **signed: Unpack[Signed]) -> Receipt:
+        """Send this share of the sessions to a version. Raising it only adds sessions."""
+        desk, command = self._linked(), _command("ramp", signed, version=version, percent=percent)
+        return desk.receipt(await desk.send(command))
+
+    async def promote(self, version: str, **signed: Unpack[Signed]) -> Receipt:
+        """Make a version the current one, which gets all new turns, and end any ramp."""
+        desk = self._linked()
+        return desk.receipt(await desk.send(_command("promote", signed, version=version)))
+
+    async def rollback(self, **signed: Unpack[Signed]) -> Receipt:
+        """End the ramp or, without one, undo the last promotion. Started turns stay put."""
+        desk = self._linked()
+        return desk.receipt(await desk.send(_command("rollback", signed)))
+
+    async def rollout(self, *, since: Duration = "15m") -> RolloutReport:
+        """Each version's share, workers and work, and its outcomes and run times since then."""
+        desk = self._linked()
+        return await versions.show(desk.log, desk.names, desk.control, cutoff(since))
 
     async def fence(self, *, worker: str, **signed: Unpack[Signed]) -> FenceReceipt:
         """End a worker's processes for good, also any given up for dead. Others adopt the turns."""

@@ -10,7 +10,7 @@ from drainline.protocol.control.restrictions import Deadline, Restriction, Stage
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import TURNS_LISTED, Frontier, TurnSummary
-from drainline.protocol.policy import SESSION, WORKER, Scope
+from drainline.protocol.policy import SESSION, VERSION, WORKER, Scope
 from drainline.protocol.state import HELD
 from drainline.reading.frontiers import is_fresh
 
@@ -31,6 +31,8 @@ class PartitionProgress:
     held: int | None = None
     turns: list[TurnSummary] = field(default_factory=list)
     """The turns in scope that the frontier lists: started, then queued, then held."""
+    pinned: list[str] = field(default_factory=list)
+    """The sessions that are pinned to the version in scope."""
 
 
 @dataclass
@@ -112,6 +114,9 @@ def assess(
 
 def _meant(drain: Restriction, state: ControlState) -> list[str]:
     """The drain's processes, but for those that had left and been replaced before it began."""
+    if drain.scope.kind == VERSION:
+        of_version = (p for p in state.processes.values() if p.version == drain.scope.name)
+        return [p.process for p in of_version if not p.gone or p.left_at > drain.created_at]
     covered = [state.processes[process] for process in drain.scope.processes]
     newest = max(covered, key=lambda each: each.started_at, default=None)
     return [
@@ -132,6 +137,9 @@ def _progress(
         seats = {(holder.worker, holder.epoch) for holder in holders}
         turns = [t for t in frontier.turns if (t.worker, t.epoch) in seats and t.status != HELD]
         admitted, held = sum(holder.open for holder in holders), 0
+    elif scope.kind == VERSION:
+        turns = [turn for turn in frontier.turns if turn.version == scope.name]
+        admitted, held = frontier.bound.get(scope.name or "", 0), 0
     elif scope.kind == SESSION:
         turns = [turn for turn in frontier.turns if turn.session == scope.name]
         held = sum(turn.status == HELD for turn in turns)

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from drainline.ops.remedies import UnresolvedTurn, unresolved_turns
+from drainline.ops.versions import VersionStatus, stranded, versions_in_use
 from drainline.ports import Extent, Log
 from drainline.protocol import evidence
 from drainline.protocol.control.restrictions import Deadline, Restriction
@@ -88,6 +89,8 @@ class Status:
     warnings: list[str]
     unresolved: list[UnresolvedTurn]
     """Turns that wait for an operator's verdict on a side effect, as of the frontiers."""
+    versions: list[VersionStatus]
+    """Those that have a share of the sessions, a worker or work."""
 
 
 async def read_status(log: Log, names: Names, *, now: int | None = None) -> Status:
@@ -117,6 +120,8 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
             f"Turns that need reconciliation and are not listed: {unlisted:,}. "
             f"`drainline resolve {names.pool}` lists them all."
         )
+    versions = versions_in_use(state, frontiers.values())
+    warnings += stranded(names.pool, versions)
     starts = {p: extent.start for p, extent in inputs.items()}
     drains, cordons = [], []
     for restriction in state.active():
@@ -141,6 +146,7 @@ async def read_status(log: Log, names: Names, *, now: int | None = None) -> Stat
         refused=list(state.refusals),
         warnings=warnings,
         unresolved=unresolved,
+        versions=versions,
     )
 
 

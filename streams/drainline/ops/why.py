@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from drainline.ops import remedies
+from drainline.ops import remedies, versions
 from drainline.ops.commanding import Desk
 from drainline.ops.journals import Journal
 from drainline.ops.resolving import unknown_effects
 from drainline.ops.sessions import count_unread
 from drainline.protocol.control.state import ControlState
+from drainline.protocol.decide.versions import version_for
 from drainline.protocol.durations import describe as describe_ms
 from drainline.protocol.entries import Wait
 from drainline.protocol.events import RETRIABLE
@@ -59,7 +60,7 @@ async def explain(desk: Desk, session: str) -> Explanation:
         last = next((row for row in rows if row.finished_at is not None), None)
         status = "idle" if last or story.has_run else "unknown"
         sentences = [*story.idle(last), *story.keeper()]
-    sentences += story.cordons()
+    sentences += [*story.version(), *story.cordons()]
     turns = [describe(state, turn) for turn in story.queue]
     return Explanation(session, partition, status, sentences, turns, unread, last)
 
@@ -136,6 +137,9 @@ class _Story:
         keeper = self.state.keepers.get(self.session)
         if keeper is not None and keeper != self.state.owner:
             worker = self.state.parties[keeper].worker
+            if self.state.parties[keeper].borrows:
+                yield f"The session is lent to worker {worker}."
+                return
             yield (
                 f"Worker {worker} has given up partition {self.state.partition}, but keeps this "
                 "session until its running turn and its hook have ended. To cut that short, run "
@@ -160,6 +164,21 @@ class _Story:
                 f"`drainline send {self.pool} {shlex.quote(self.session)} JSON`."
             )
 
+    def version(self) -> Iterator[str]:
+        version = version_for(self.state, self.journal.contents, self.session)
+        if version is None:
+            return
+        if self.queue and self.queue[0].version is not None:
+            yield f"Turn {self.queue[0].turn_id!r} is bound to version {version}."
+        elif self.journal.contents.pin(self.session):
+            yield f"The session is pinned to version {version}."
+        else:
+            yield f"Its next turn goes to version {version}."
+        for each in versions.versions_in_use(self.control, (), [version]):
+            if each.version == version and not each.workers:
+                remedy = versions.remedy(self.pool, version, each.role)
+                yield f"That version has no worker, and no other may run it. {remedy}"
+
     def cordons(self) -> Iterator[str]:
         for each in self.control.active():
             if each.scope.covers_session(self.state.partition, self.session):
@@ -179,6 +198,10 @@ class _Story:
             attempt = f" (attempt {turn.attempt})" if turn.attempt > 1 else ""
             return f"{name} is running on {worker}, since {_ago(turn.started_at or 0)}{attempt}."
         waits = f"waits for a free slot on {worker}" if worker else "waits for a worker"
+        holder = self.state.parties.get(self.state.holder(self.session) or "")
+        version = version_for(self.state, self.journal.contents, self.session)
+        if version is not None and not (holder and holder.version == version):
+            waits = f"waits for a worker of version {version}"
         if turn.status == UNRESOLVED:
             return f"{name} needs reconciliation, and holds the session until then."
         if turn.status == PARKED:

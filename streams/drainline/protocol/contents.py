@@ -12,6 +12,7 @@ from drainline.protocol.cells import (
     KEYS,
     LONG,
     MARKS,
+    PIN,
     SIGNALS,
     TURN,
     VALUE,
@@ -40,6 +41,14 @@ class Contents:
         """None for a session in which no turn has run to its end."""
         data = self._cells.get(session_prefix(session) + HEAD)
         return None if data is None else Head.unpack(data)
+
+    def pin(self, session: str) -> str | None:
+        """The version that the session is pinned to."""
+        data = self._cells.get(session_prefix(session) + PIN)
+        return None if data is None else data.decode()
+
+    def set_pin(self, session: str, version: str | None) -> None:
+        self._cells.put(session_prefix(session) + PIN, version.encode() if version else None)
 
     def keys(self, session: str) -> list[str]:
         data = self._cells.get(session_prefix(session) + KEYS)
@@ -138,6 +147,8 @@ class Contents:
         for part in image.turns:
             key = turn_key(session, part.offset, tag := PART_TAGS[part.kind])
             (self._append if tag in (MARKS, SIGNALS) else self._cells.put)(key, part.data)
+        if image.pin is not None:
+            self.set_pin(session, image.pin)
         if image.keys:
             self._put_keys(prefix, image.keys)
         added = self._put(prefix, image.values, zip(image.places, image.items, strict=True))

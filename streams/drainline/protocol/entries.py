@@ -26,6 +26,39 @@ class Return:
 
 
 @dataclass
+class Offer:
+    worker: str
+    process: str
+    version: str
+
+
+@dataclass
+class Withdraw:
+    pass
+
+
+@dataclass
+class Lend:
+    session: str
+    borrower: str
+    input_read_at: int = 0
+    suspect_below: int = 0
+
+
+@dataclass
+class Pin:
+    session: str
+    version: str | None
+    was: str | None
+
+
+@dataclass
+class Move:
+    offset: int
+    version: str
+
+
+@dataclass
 class Beat:
     pass
 
@@ -252,12 +285,13 @@ class Image:
     seen: list[SeenId] = field(default_factory=list)
     turns: list[TurnPart] = field(default_factory=list)
     token: int = 0
+    pin: str | None = None
 
     def size(self) -> int:
         """An upper bound on the encoded size."""
         names = (*self.keys, *self.values, *(seen.turn_id for seen in self.seen))
         data = (self.previous, *self.values.values(), *self.items, *(t.data for t in self.turns))
-        framing = 40 * (len(self.seen) + len(data)) + 320
+        framing = 40 * (len(self.seen) + len(data)) + 460
         return sum(len(name.encode()) + 4 for name in names) + sum(map(len, data)) + framing
 
 
@@ -297,6 +331,11 @@ Entry = (
     Claim
     | Release
     | Return
+    | Offer
+    | Withdraw
+    | Lend
+    | Pin
+    | Move
     | Beat
     | Fenced
     | Inherit

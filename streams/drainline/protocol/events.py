@@ -84,6 +84,7 @@ class Completion:
     wait_id: str | None = None
     wait_name: str | None = None
     request: Any = None
+    ran_ms: int | None = None
 
     def raise_for_outcome(self) -> "Completion":
         """Raise `TurnFailed` unless the turn completed."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from drainline.protocol.control.restrictions import Restriction
 from drainline.protocol.frontier import Frontier
-from drainline.protocol.policy import WORKER
+from drainline.protocol.policy import VERSION
 
 UNRESOLVED = "unresolved"
 
@@ -14,7 +14,7 @@ UNRESOLVED = "unresolved"
 class Blocker:
     partition: int
     kind: str
-    """One of no-frontier, unacknowledged, stage, lost, owns, keeps, open and unresolved."""
+    """One of no-frontier, unacknowledged, stage, lost, owns, keeps, open, pinned and unresolved."""
     detail: str
 
 
@@ -71,14 +71,21 @@ def _blockers(
         yield "lost", f"input {span} is deleted, and no owner has accounted for it yet"
     if stuck := frontier.unresolved_by_cordon.get(drain.id, 0):
         yield UNRESOLVED, f"{some(stuck, 'turn')} waiting for `drainline resolve`"
-    if drain.scope.kind != WORKER:
-        if (count := frontier.open_by_cordon.get(drain.id, 0) - stuck) > 0:
-            yield "open", f"{some(count, 'admitted turn')} without a final outcome"
-        return
+    scope = drain.scope
+    if not scope.of_workers and (count := frontier.open_by_cordon.get(drain.id, 0) - stuck) > 0:
+        yield "open", f"{some(count, 'admitted turn')} without a final outcome"
+    if scope.kind == VERSION:
+        if (count := frontier.bound.get(scope.name or "", 0) - stuck) > 0:
+            yield "open", f"{some(count, 'turn')} started on {scope.name} and not finished"
+        if count := frontier.pinned.get(scope.name or "", 0):
+            yield "pinned", f"{some(count, 'session')} pinned to {scope.name}"
     for holder in frontier.holders:
-        if drain.scope.covers_process(holder.worker, holder.process):
+        named = scope.covers_process(holder.worker, holder.process)
+        if named or scope.covers_version(holder.version):
             if holder.owns:
                 yield "owns", f"{holder.worker} still owns it"
+            elif not holder.keeps:
+                yield "keeps", f"{holder.worker} stands by to borrow"
             else:
                 kept = f"{some(holder.keeps, 'session')}, with {some(holder.running, 'turn')}"
                 yield "keeps", f"{holder.worker} keeps {kept} running"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from heapq import nsmallest
 
 from drainline.protocol.state import (
@@ -71,6 +72,8 @@ class Frontier:
     turns: list[TurnSummary]
     unresolved: int = 0
     unresolved_by_cordon: dict[str, int] = field(default_factory=dict)
+    bound: dict[str, int] = field(default_factory=dict)
+    pinned: dict[str, int] = field(default_factory=dict)
 
 
 def summarise(state: PartitionState, now: int) -> Frontier:
@@ -93,7 +96,7 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         policy_version=state.policy.version,
         open_by_cordon={
             cordon.id: sum(
-                cordon.scope.covers_session(state.partition, t.session) for t in admitted
+                cordon.scope.covers_turn(state.partition, t.session, t.version) for t in admitted
             )
             for cordon in state.policy.cordons
         },
@@ -103,6 +106,8 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         turns=[describe(state, turn) for turn in listed],
         unresolved=len(unresolved),
         unresolved_by_cordon=_unresolved_by_cordon(state, admitted, unresolved),
+        bound=dict(state.bound),
+        pinned=dict(state.pinned),
     )
 
 
@@ -119,7 +124,7 @@ def describe(state: PartitionState, turn: OpenTurn) -> TurnSummary:
         turn.started_at,
         party.worker if party else None,
         party.epoch if party else None,
-        party.version if party else None,
+        turn.version,
         blocked_on=list(turn.blocked_on),
         wake_at=turn.wake_at,
     )
@@ -139,7 +144,8 @@ def _unresolved_by_cordon(
     sessions = {turn.session for turn in unresolved}
     stuck = [turn for turn in admitted if turn.session in sessions]
     for cordon in state.policy.cordons:
-        if count := sum(cordon.scope.covers_session(state.partition, t.session) for t in stuck):
+        covers = partial(cordon.scope.covers_turn, state.partition)
+        if count := sum(covers(turn.session, turn.version) for turn in stuck):
             counts[cordon.id] = count
     return dict(counts)
 

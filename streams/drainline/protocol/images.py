@@ -42,6 +42,7 @@ def check_whole(session: str, images: Sequence[Image]) -> None:
     head = heads[0] if heads else Image(session)
     if not (
         all(i.session == session and not i.turns and len(i.places) == len(i.items) for i in images)
+        and all(image.pin is None for image in images)
         and all(seen.offset == seen.root == -1 for image in images for seen in image.seen)
         and len(heads) <= 1
         and (not filled or filled[0] is head)
@@ -63,6 +64,8 @@ def _add(image: Image, tag: bytes, rest: bytes, value: bytes) -> None:
         image.values[rest.decode()] = value
     elif tag == cells.HEAD:
         image.first, image.length, _, image.used_at, image.previous = cells.Head.unpack(value)
+    elif tag == cells.PIN:
+        image.pin = value.decode()
     elif tag == cells.KEYS:
         image.keys = json.loads(value)
     elif (part := rest[cells.LONG.size :]) not in (cells.MARKS, cells.SIGNALS):  # Not a count.

@@ -1,8 +1,14 @@
 """The policy: the restrictions in force, as owners acknowledge them in the journal."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 WORKER, PARTITIONS, SESSION, POOL = "worker", "partitions", "session", "pool"
+VERSION = "version"
+
+ANY_VERSION = "*"
+WHOLE = 10_000
+"""The share of a ramp that takes every session."""
 
 TRAFFIC, NEW_SESSIONS, NEW_TURNS, STEPS = "traffic:", "new-sessions", "new-turns", "steps"
 
@@ -15,20 +21,32 @@ class Scope:
 
     kind: str
     name: str | None = None
-    """The worker's name or the session's id."""
+    """The worker's name, the version or the session's id."""
     partitions: list[int] = field(default_factory=list)
     """The partitions named, or the session's home. Empty means all."""
     processes: list[str] = field(default_factory=list)
     """The processes of a worker's drain. Empty means any process of that name."""
 
+    @property
+    def of_workers(self) -> bool:
+        """Whether it sends work elsewhere, and so closes no intake."""
+        return self.kind in (WORKER, VERSION)
+
     def covers_partition(self, partition: int) -> bool:
         return not self.partitions or partition in self.partitions
 
     def covers_session(self, partition: int, session: str) -> bool:
-        """Whether intake for this session is in scope. A worker's scope closes no intake."""
+        """Whether intake for this session is in scope."""
         if self.kind == SESSION:
             return self.name == session
-        return self.kind != WORKER and self.covers_partition(partition)
+        return not self.of_workers and self.covers_partition(partition)
+
+    def covers_version(self, version: str | None) -> bool:
+        return self.kind == VERSION and self.name == version
+
+    def covers_turn(self, partition: int, session: str, version: str | None) -> bool:
+        """`version` is the one that the turn is bound to, once it has started."""
+        return self.covers_version(version) or self.covers_session(partition, session)
 
     def covers_process(self, worker: str, process: str) -> bool:
         if self.kind != WORKER or self.name != worker:
@@ -70,11 +88,39 @@ class AcceptedLoss:
 
 
 @dataclass
+class Routing:
+    """Which version gets a turn that is bound to none."""
+
+    current: str
+    ramp: str | None = None
+    share: int = 0
+    """Of `WHOLE`."""
+    replays: dict[str, list[str]] = field(default_factory=dict)
+    """For those two versions: whose started turns each can take over."""
+
+    def version_for(self, session: str) -> str:
+        if self.ramp is None:
+            return self.current
+        # Not the partitioner's hash, or a ramp would favour some partitions.
+        place = int.from_bytes(sha256(session.encode()).digest()[:8]) % WHOLE
+        return self.ramp if place < self.share else self.current
+
+
+@dataclass
 class Policy:
     version: int = 0
     cordons: list[Cordon] = field(default_factory=list)
     accepted: list[AcceptedLoss] = field(default_factory=list)
+    routing: Routing | None = None
+    """None until a second version has said hello."""
 
     def bars(self, worker: str, process: str) -> bool:
-        """Whether this process may own no partition."""
+        """Whether this process may start no turn."""
         return any(cordon.scope.covers_process(worker, process) for cordon in self.cordons)
+
+    def lets_own(self, worker: str, process: str, version: str) -> bool:
+        """The workers of a cordoned version still borrow what is bound to it."""
+        return not self.bars(worker, process) and not self.cordons_of(version)
+
+    def cordons_of(self, version: str | None) -> list[Cordon]:
+        return [cordon for cordon in self.cordons if cordon.scope.covers_version(version)]

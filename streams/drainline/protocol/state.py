@@ -3,6 +3,7 @@
 schemas/partition.avsc defines and documents the fields.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from drainline.protocol.policy import Policy
@@ -13,12 +14,13 @@ PARKED, UNRESOLVED = "waiting", "needs_reconciliation"
 
 @dataclass
 class Party:
-    """A writer that owns the partition or keeps sessions on it."""
+    """A writer that owns the partition, keeps sessions on it, or offers to."""
 
     worker: str
     process: str
     version: str
     epoch: int
+    borrows: bool = False
 
 
 @dataclass
@@ -44,6 +46,7 @@ class OpenTurn:
     stopped_by: str | None = None
     crashes: int = 0
     parked_at: int | None = None
+    version: str | None = None
 
     @property
     def first_offset(self) -> int:
@@ -83,6 +86,7 @@ class PartitionState:
     crashed: bool = False
     generation: int = 0
     next_order: int = 0
+    pinned: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.turns: dict[int, OpenTurn] = {}
@@ -90,6 +94,8 @@ class PartitionState:
         self.queues: dict[str, dict[int, OpenTurn]] = {}
         """The same turns by session. Held turns are always at the end of a queue."""
         self.weight = 0
+        self.bound: Counter[str] = Counter()
+        """How many of them each version has started."""
 
     def holder(self, session: str) -> str | None:
         """The only writer that may run this session's turns and write their outcomes."""
@@ -111,6 +117,17 @@ class PartitionState:
         self.turns[turn.offset] = turn
         self.queues.setdefault(turn.session, {})[turn.offset] = turn
         self.weight += turn.weight
+        if turn.version is not None:
+            self.bound[turn.version] += 1
+
+    def bind(self, turn: OpenTurn, version: str | None) -> None:
+        if turn.version is not None:
+            self.bound[turn.version] -= 1
+            if not self.bound[turn.version]:
+                del self.bound[turn.version]
+        if version is not None:
+            self.bound[version] += 1
+        turn.version = version
 
     def block(self, turn: OpenTurn, status: str, ids: list[str]) -> None:
         """Set a turn's status, and the waits or effects that it is blocked on."""
@@ -126,6 +143,7 @@ class PartitionState:
         if not queue:
             del self.queues[turn.session]
         self.weight -= turn.weight
+        self.bind(turn, None)
 
 
 @dataclass

@@ -25,10 +25,11 @@ class Journal:
         partition: int,
         sessions: Iterable[str] | None = (),
         cells: Cells | None = None,
+        view: type[Contents] = Contents,
     ) -> None:
         self.state = PartitionState(partition)
         self._cells = MemoryCells() if cells is None else cells
-        self.contents = Contents(self._cells)
+        self.contents = view(self._cells)
         self.observer: Callable[[Entry], None] | None = None
         """Sees each entry that is not void, unless a checkpoint stood in for it."""
         self._log, self._topic = log, names.journal

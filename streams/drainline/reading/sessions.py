@@ -45,6 +45,8 @@ class SessionView:
     """When a handler last ended, in epoch ms. `session_ttl` counts from there."""
     size: int = 0
     """The bytes of the state and the history."""
+    pin: str | None = None
+    """The version that the session is pinned to."""
 
 
 async def read_session(log: Log, names: Names, partitions: int, session: str) -> SessionView:
@@ -61,6 +63,7 @@ async def read_session(log: Log, names: Names, partitions: int, session: str) ->
         decode_completion(head.previous) if head.previous else None,
         used_at=head.used_at or None,
         size=head.size,
+        pin=contents.pin(session),
     )
     if turn := state.head(session):
         trace = contents.trace(turn)

@@ -14,7 +14,7 @@ from drainline.protocol.control.state import ControlState
 from drainline.protocol.durations import Duration, to_ms
 from drainline.protocol.events import OUTCOMES, TURN, Completion
 from drainline.protocol.frontier import Frontier, TurnSummary, describe
-from drainline.protocol.policy import POOL, SESSION, WORKER, Scope
+from drainline.protocol.policy import POOL, SESSION, VERSION, WORKER, Scope
 from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.journal import Journal
@@ -34,6 +34,7 @@ class Scoped(TypedDict, total=False):
     worker: str | None
     partitions: Iterable[int] | int | None
     session: str | None
+    version: str | None
     all: bool
 
 
@@ -92,6 +93,7 @@ class _Query:
     def matches(self, row: TurnRow) -> bool:
         return (
             (self.scope.kind != SESSION or self.scope.name == row.session)
+            and (self.scope.kind != VERSION or self.scope.name == row.version)
             and self.held_by(row.worker, row.epoch)
             and (row.kind == TURN if self.outcome is None else self.outcome == row.status)
             and (row.finished_at or row.admitted_at or 0) >= self.since
@@ -111,6 +113,7 @@ def scoped(action: str, **scope: Unpack[Scoped]) -> Command:
         worker=scope.get("worker"),
         partitions=partitions or None,
         session=scope.get("session"),
+        version=scope.get("version"),
         all=scope.get("all") or None,
     )
 

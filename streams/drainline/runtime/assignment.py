@@ -1,12 +1,10 @@
-"""Which partitions this process should try to own: the group's hint, unless it is cordoned."""
+"""Which partitions this process should try to own, and on which it should borrow."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from drainline.errors import ClusterError
-from drainline.ports import Membership
 from drainline.runtime.context import Context
-from drainline.runtime.tasks import Pulse, logger
+from drainline.runtime.hint import Hint
+from drainline.runtime.tasks import Pulse, background
 
 
 class Assignment:
@@ -16,22 +14,24 @@ class Assignment:
         on_change: Callable[[], None],
         released: Callable[[Sequence[int]], Awaitable[None]],
     ) -> None:
-        self._context, self._on_change, self._released = context, on_change, released
-        self._assigned: set[int] = set()
-        self._membership: Membership | None = None
+        self._context, self._on_change = context, on_change
+        names, version = context.names, context.identity.version
+        self._owning = Hint(context, names.worker_group, self._may_own, self.changed, released)
+        self._borrowing = Hint(
+            context, names.version_group(version), self._may_borrow, self.changed
+        )
         self._retiring = False
+        self._mixed = -1, False
         self._changed = Pulse()
 
-    @property
-    def serving(self) -> bool:
-        me = self._context.identity
-        return not self._retiring and not self._context.policy.bars(me.worker, me.process)
-
-    def wanted(self) -> set[int]:
-        return set(self._assigned) if self.serving else set()
+    def attended(self) -> set[int]:
+        return self._owning.partitions() | self._borrowing.partitions()
 
     def wants(self, partition: int) -> bool:
-        return partition in self._assigned and self.serving
+        return self._owning.has(partition)
+
+    def borrows(self, partition: int) -> bool:
+        return self._borrowing.has(partition)
 
     def retire(self) -> None:
         self._retiring = True
@@ -41,44 +41,25 @@ class Assignment:
         self._changed.fire()
         self._on_change()
 
-    async def left(self) -> None:
-        await self._changed.until(lambda: self._membership is None)
-
     async def confirm(self, positions: Mapping[int, int]) -> bool:
-        return self._membership is not None and await self._membership.confirm(positions)
+        return await self._owning.confirm(positions)
 
     async def run(self) -> None:
-        """Be in the group exactly while serving."""
-        log, names = self._context.log, self._context.names
-        while True:
-            await self._changed.until(lambda: self.serving)
-            timeout = self._context.lease_ms / 1000
-            self._membership = log.join(names.worker_group, names.turns, timeout, self)
-            try:
-                await self._changed.until(lambda: not self.serving)
-                logger.info("Leaving the group. Running turns finish here, and the rest move.")
-            finally:
-                await asyncio.shield(self._membership.leave())
-            self._membership = None
-            self._assigned.clear()
-            self.changed()
+        async with background() as spawn:
+            spawn(self._borrowing.run(self._changed))
+            await self._owning.run(self._changed)
 
-    def assigned(self, partitions: Sequence[int]) -> None:
-        count = self._context.settings.partitions
-        if extra := [p for p in partitions if p >= count]:
-            logger.error(
-                "%s has partitions %s beyond the pool's %d, and nothing reads them. Send turns "
-                "only to partitions below %d.",
-                *(self._context.names.turns, extra, count, count),
-            )
-        self._assigned.update(p for p in partitions if p < count)
-        self.changed()
+    def _may_own(self) -> bool:
+        me = self._context.identity
+        return not self._retiring and self._context.policy.lets_own(
+            me.worker, me.process, me.version
+        )
 
-    async def revoked(self, partitions: Sequence[int]) -> None:
-        self._assigned.difference_update(partitions)
-        self.changed()
-        # A successor that finds the release on record has nobody to fence.
-        await self._released(partitions)
-
-    def failed(self, error: ClusterError) -> None:
-        self._context.crash(error)
+    def _may_borrow(self) -> bool:
+        """Only while another version runs, because following a journal takes time and disk."""
+        me, control = self._context.identity, self._context.control.state
+        if self._mixed[0] != control.offset:
+            others = (p for p in control.present() if p.version != me.version and not p.fenced)
+            self._mixed = control.offset, any(others)
+        barred = self._retiring or self._context.policy.bars(me.worker, me.process)
+        return self._mixed[1] and not barred

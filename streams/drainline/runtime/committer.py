@@ -28,6 +28,8 @@ class Draft:
 
     entries: list[tuple[Entry, OnCommit | None]] = field(default_factory=list)
     records: list[tuple[Outgoing, OnRefusal | None]] = field(default_factory=list)
+    proposals: list[Entry] = field(default_factory=list)
+    """Entries that may lose a race. They follow the others, and are not applied early."""
 
 
 class Drafter(Protocol):
@@ -120,16 +122,27 @@ class Committer:
             on_commit(offsets[index])
 
     def _pack(self, transaction: "_Transaction", partition: int, draft: Draft) -> list[Batch]:
-        batches = []
-        for group in _groups(draft.entries, min(_RECORD_TARGET, self.room)):
-            batches.append(self._batch(partition, [entry for entry, _ in group]))
-            index = transaction.last[partition] = len(transaction.records)
-            transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]
-            transaction.records.append(self._record(partition, batches[-1]))
+        """Return the batches that were applied early."""
+        batches = self._add(transaction, partition, draft.entries)
+        self._add(transaction, partition, [(entry, None) for entry in draft.proposals])
         for record, on_refusal in draft.records:
             if on_refusal is not None:
                 transaction.senders[len(transaction.records)] = on_refusal
             transaction.records.append(record)
+        return batches
+
+    def _add(
+        self,
+        transaction: "_Transaction",
+        partition: int,
+        entries: list[tuple[Entry, OnCommit | None]],
+    ) -> list[Batch]:
+        batches = []
+        for group in _groups(entries, min(_RECORD_TARGET, self.room)):
+            batches.append(self._batch(partition, [entry for entry, _ in group]))
+            index = transaction.last[partition] = len(transaction.records)
+            transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]
+            transaction.records.append(self._record(partition, batches[-1]))
         return batches
 
     def _batch(self, partition: int, entries: list[Entry]) -> Batch:
@@ -160,4 +173,5 @@ def _groups(
             yield entries[start:index]
             start, filled = index, 0
         filled += size
-    yield entries[start:]
+    if entries:
+        yield entries[start:]

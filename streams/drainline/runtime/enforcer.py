@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from drainline.ports import Timer
+from drainline.protocol.decide import versions
 from drainline.protocol.decide.turns import (
     Ending,
     on_cancel,
@@ -43,13 +44,16 @@ class Enforcer:
             attempt = None
         if turn.status == UNRESOLVED:
             return self._settle(turn) or (turn.status != UNRESOLVED and self.enforce(turn, None))
-        running = attempt is not None
+        running, state = attempt is not None, replica.state
+        if state.policy.cordons_of(turn.version):
+            self._move(turn)
         policy = max(context.policy, replica.state.policy, key=lambda policy: policy.version)
         verdict = (
             on_cancel(turn, running, turn.cancelled and replica.contents.count_marks(turn) > 0)
             or on_crashes(turn, context.pool.max_attempts)
             or on_expiry(turn, context.clock.now())
             or on_deadline(policy, replica.partition, replica.party, turn, running)
+            or (versions.handoff(state, replica.contents, turn) if running else None)
         )
         if verdict is None:
             self.watch(turn)
@@ -61,6 +65,17 @@ class Enforcer:
         else:
             outcomes.conclude(context, replica, turn, verdict)
         return verdict is not None
+
+    def next_turn(self, session: str) -> OpenTurn | None:
+        """The turn that could start now. What decides its version is brought up to date."""
+        replica = self.replica
+        if unpin := versions.unpin(replica.state, replica.contents, session):
+            replica.write(unpin)
+        turn = replica.state.head(session)
+        if turn is None or not self.can_run(turn):
+            return None
+        self._move(turn)
+        return turn
 
     def can_run(self, turn: OpenTurn) -> bool:
         if turn.status != PARKED:
@@ -101,6 +116,10 @@ class Enforcer:
         replica = self.replica
         await replica.changed.until(lambda: replica.state.position >= end)
         await replica.changed.until(lambda: all(source >= end for source in replica.fresh_signals))
+
+    def _move(self, turn: OpenTurn) -> None:
+        if entry := versions.move(self.replica.state, self.replica.contents, turn):
+            self.replica.write(entry)
 
     def _settle(self, turn: OpenTurn) -> bool:
         context, replica = self._context, self.replica

@@ -7,13 +7,14 @@ from drainline.errors import ClusterError, InvalidInput
 from drainline.ports import Outgoing, OutOfRange, Reader, Record
 from drainline.protocol import limits
 from drainline.protocol.cells import Seen
-from drainline.protocol.decide import admission, requests
+from drainline.protocol.decide import admission, requests, versions
 from drainline.protocol.entries import Admit, Cancel, Dismiss, Entry, Intake, Lost, Signal
 from drainline.protocol.events import (
     DELIVERED,
     DUPLICATE,
     FORWARDED,
     INTERRUPT,
+    REJECT,
     REJECTED,
     RETRY,
     TURN,
@@ -65,6 +66,11 @@ class InputReader:
                 for start in range(0, len(fetch.records), _STRIDE):
                     stride = fetch.records[start : start + _STRIDE]
                     schemas = await self._schemas_of(stride)
+                    if any(self._needs_news(record, schemas) for record in stride):
+                        await replica.catch_up()
+                    await replica.changed.until(
+                        lambda: not versions.backlogged(state, len(replica.lending))
+                    )
                     await replica.committer.keep_up()
                     await self._scheduler.vacancy()
                     for record in stride:
@@ -86,6 +92,20 @@ class InputReader:
             f"read the input of partition {self._replica.partition}",
             ClusterError,
         )
+
+    def _needs_news(self, record: Record, schemas: registry.Schemas) -> bool:
+        """Whether its sender may have seen a keeper end a turn that still looks open here."""
+        replica = self._replica
+        if not (replica.state.keepers or replica.lending):
+            return False
+        try:
+            session = turns.read_session(record.key)
+            if replica.holds(session) or session not in replica.state.queues:
+                return False
+            sent = turns.decode(record.value, self._limit, schemas)
+        except InvalidInput:
+            return False
+        return sent.if_busy == REJECT if isinstance(sent, Submission) else sent.kind == RETRY
 
     def _account_for(self, record: Record, schemas: registry.Schemas) -> None:
         session, origin = "", turns.read_origin(record.headers)

@@ -8,9 +8,16 @@ from drainline.ports import Outgoing
 from drainline.protocol import jsonvalue, limits
 from drainline.protocol.decide.turns import Ending, Handoff, Pause, Verdict
 from drainline.protocol.entries import Dismiss, Finish, Interrupt, Park, Unresolved, Wait
-from drainline.protocol.events import COMPLETED, FAILED, NEEDS_RECONCILIATION, WAITING, Completion
+from drainline.protocol.events import (
+    COMPLETED,
+    FAILED,
+    NEEDS_RECONCILIATION,
+    REJECTED,
+    WAITING,
+    Completion,
+)
 from drainline.protocol.jsonvalue import Raw
-from drainline.protocol.state import OpenTurn
+from drainline.protocol.state import RUNNING, OpenTurn
 from drainline.protocol.trace import Trace, wait_id
 from drainline.runtime.committer import OnCommit, OnRefusal
 from drainline.runtime.context import Context
@@ -96,10 +103,13 @@ def _finish(
     on_commit: OnCommit | None,
 ) -> str:
     def event(ending: Ending, effects: list[dict[str, str]]) -> Outgoing:
-        details = {"output": Raw(ending.output), "error": ending.error, "effects": effects}
-        return _turn_event(
-            context, replica, turn, ending.outcome, "", annotations=Raw(annotations), **details
-        )
+        details: dict[str, Any] = {
+            "output": Raw(ending.output),
+            "error": ending.error,
+            "effects": effects,
+        }
+        details |= {"annotations": Raw(annotations), "ran_ms": _ran_ms(context, turn, ending)}
+        return _turn_event(context, replica, turn, ending.outcome, "", **details)
 
     record, room = event(ending, trace.effects()), replica.committer.room
     # One record that the broker refuses would fail every turn in the transaction, for ever.
@@ -115,6 +125,13 @@ def _finish(
     replica.write(entry, on_commit)
     replica.publish(record)
     return ending.outcome
+
+
+def _ran_ms(context: Context, turn: OpenTurn, ending: Ending) -> int | None:
+    if turn.started_at is None:
+        return 0 if ending.outcome == REJECTED else None
+    latest = max(context.clock.now() - turn.started_at, 0) if turn.status == RUNNING else 0
+    return turn.spent_ms + latest
 
 
 def _unresolved_event(
@@ -162,6 +179,7 @@ def _turn_event(
         now,
         suffix,
         attempt=turn.attempt,
+        version=turn.version,
         origin=turn.origin,
         retry_of=turn.retry_of,
         metadata=Raw(replica.contents.input(turn)[1]),
@@ -178,6 +196,7 @@ def _event(
     outcome: str,
     now: int,
     suffix: str,
+    version: str | None = None,
     **details: Any,
 ) -> Outgoing:
     """`suffix` sets the id of an event that is not final apart from the turn's others."""
@@ -192,7 +211,7 @@ def _event(
         now,
         party.epoch,
         party.worker,
-        party.version,
+        version or party.version,
         is_final=not suffix,
         **details,
     )

@@ -5,7 +5,17 @@ from collections.abc import Callable
 
 from drainline.ports import Outgoing, OutOfRange, Reader, WriterEnded
 from drainline.protocol.decide.upkeep import Growth
-from drainline.protocol.entries import Admit, Batch, Beat, Claim, Entry, Fenced, Finish, Signal
+from drainline.protocol.entries import (
+    Admit,
+    Batch,
+    Beat,
+    Claim,
+    Entry,
+    Fenced,
+    Finish,
+    Lend,
+    Signal,
+)
 from drainline.protocol.events import COMPLETED
 from drainline.protocol.state import OpenTurn, Party
 from drainline.runtime.committer import Committer, Draft, OnCommit, OnRefusal
@@ -32,17 +42,23 @@ class Replica:
         self.fresh_cancels: set[int] = set()
         """The turns whose cancel is written and not yet committed."""
         self.suspect_below = 0
-        """Input that the last owner may have been running, unrecorded, when it died."""
+        """Input that an owner or a borrower may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
         self.timing_out: dict[str, None] = {}
         """The sessions with a running turn that waits for `input_read_at` to move on."""
+        self.lending: set[str] = set()
+        """Sessions whose loan is written and not yet read back. Nobody here may touch them."""
         self._draft = Draft()
         self._committing = False
 
     @property
     def owns(self) -> bool:
         return self.state.owner == self.writer
+
+    @property
+    def offers(self) -> bool:
+        return self._borrows(self.writer)
 
     @property
     def party(self) -> Party:
@@ -65,7 +81,7 @@ class Replica:
         return self._fold.stored()
 
     def holds(self, session: str) -> bool:
-        return self.state.holder(session) == self.writer
+        return self.state.holder(session) == self.writer and session not in self.lending
 
     def signals(self, turn: OpenTurn) -> list[Signal]:
         """Only committed ones: a signal that was acted on must never be refused when read again."""
@@ -76,6 +92,13 @@ class Replica:
         if not self._fold.apply(self.writer, entry):
             raise AssertionError(f"{self.writer} decided on a void entry: {entry!r:.300}")
         self._draft.entries.append((entry, on_commit))
+        self.committer.expect(self, journal.size_of(entry))
+
+    def lend(self, session: str, borrower: str) -> None:
+        """The borrower may withdraw or be fenced meanwhile, so only the journal can tell."""
+        entry = Lend(session, borrower, self.input_read_at, self.suspect_below)
+        self.lending.add(session)
+        self._draft.proposals.append(entry)
         self.committer.expect(self, journal.size_of(entry))
 
     def publish(self, record: Outgoing, on_refusal: OnRefusal | None = None) -> None:
@@ -129,7 +152,11 @@ class Replica:
                         self.write(Beat())
                         return
                     for entry in batch.entries:
+                        if isinstance(entry, Fenced) and self._borrows(entry.writer):
+                            self.suspect_below = max(self.suspect_below, self.state.position)
                         self._fold.apply(batch.writer, entry)
+                        if isinstance(entry, Lend):
+                            self._note_loan(batch.writer, entry)
                     self.state.journal_offset = record.offset + 1
                     on_batch(batch)
                     self._save()
@@ -154,6 +181,16 @@ class Replica:
         self._fold.flush()
         self._committing = False
         self.changed.fire()
+
+    def _borrows(self, writer: str) -> bool:
+        party = self.state.parties.get(writer)
+        return party is not None and party.borrows
+
+    def _note_loan(self, lender: str, entry: Lend) -> None:
+        if lender == self.writer:
+            self.lending.discard(entry.session)
+        self.input_read_at = max(self.input_read_at, entry.input_read_at)
+        self.suspect_below = max(self.suspect_below, entry.suspect_below)
 
     def _save(self) -> None:
         if not self.uncommitted:

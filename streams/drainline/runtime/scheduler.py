@@ -1,15 +1,16 @@
 """Which turn runs when: one at a time in a session, and up to `concurrency` in all."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
-from drainline.protocol.decide import admission
+from drainline.protocol.decide import admission, versions
 from drainline.protocol.decide.turns import Ending, Handoff, company
-from drainline.protocol.entries import Admit, Return
+from drainline.protocol.entries import Admit, Pin, Return
 from drainline.protocol.events import REJECTED
 from drainline.protocol.state import OpenTurn
 from drainline.runtime import outcomes
+from drainline.runtime.assignment import Assignment
 from drainline.runtime.attempt import Attempt
 from drainline.runtime.context import Context
 from drainline.runtime.enforcer import Enforcer
@@ -22,8 +23,8 @@ from drainline.runtime.tasks import Pulse, describe_error
 class Scheduler:
     """Outlives writers. Between two of them handlers go on, and their results wait."""
 
-    def __init__(self, context: Context, wants: Callable[[int], bool]) -> None:
-        self._context, self._wants = context, wants
+    def __init__(self, context: Context, assignment: Assignment) -> None:
+        self._context, self._assignment = context, assignment
         self.seats = Seats(context, self._look_again)
         self._attached: dict[int, Enforcer] = {}
         self._ready: OrderedDict[str, Replica] = OrderedDict()
@@ -66,7 +67,7 @@ class Scheduler:
             self._advance(replica, entry.session)
 
     def requested(self, replica: Replica, offset: int) -> None:
-        """A signal or a cancel for this turn is committed."""
+        """A signal, a cancel or an unhold for this turn is committed."""
         if turn := replica.state.turns.get(offset):
             self.review(replica, [turn.session])
 
@@ -110,32 +111,49 @@ class Scheduler:
         return enforcer if enforcer and enforcer.replica is replica else None
 
     def _advance(self, replica: Replica, session: str) -> None:
-        """Start the session's next turn or, as a keeper, give the session back."""
-        seat = self.seats.get(session)
-        if not replica.holds(session) or (seat and seat.attempt):
+        """Start the session's next turn, lend the session, or give it back."""
+        enforcer, seat = self._enforcer(replica), self.seats.get(session)
+        if enforcer is None or not replica.holds(session) or (seat and seat.attempt):
             return
-        if replica.owns:
-            if session in replica.state.queues:
+        state, hook = replica.state, seat and seat.hook
+        turn = enforcer.next_turn(session)
+        if self._runs_here(replica, session):
+            if turn is not None:
                 self._ready[session] = replica
                 self._fill()
-        elif not (seat and seat.hook):
+            elif not (replica.owns or hook):
+                replica.write(Return(session))
+        elif hook:
+            # Unless a new writer is about to claim what its process had, and nothing moves.
+            if state.owner is not None or not self._assignment.wants(replica.partition):
+                hook.exit(MOVED)
+        elif not replica.owns:
             replica.write(Return(session))
-        elif replica.state.owner is not None or not self._wants(replica.partition):
-            # Otherwise a new writer is about to claim what its process had, and nothing moves.
-            seat.hook.exit(MOVED)
+        elif turn is not None and self._assignment.wants(replica.partition):
+            version = versions.version_for(state, replica.contents, session)
+            if borrower := versions.borrower(state, version or ""):
+                replica.lend(session, borrower)
+
+    def _runs_here(self, replica: Replica, session: str) -> bool:
+        me, state = self._context.identity, replica.state
+        if not replica.owns:
+            borrows = replica.offers and self._assignment.borrows(replica.partition)
+            if not borrows or state.policy.bars(me.worker, me.process):
+                return False
+        return versions.version_for(state, replica.contents, session) in (None, me.version)
 
     def _fill(self) -> None:
         while self._ready and self._running < self._context.pool.concurrency:
             session, replica = self._ready.popitem(last=False)
             enforcer, seat = self._enforcer(replica), self.seats.get(session)
-            turn = replica.state.head(session)
-            if not (enforcer and turn and replica.owns and replica.holds(session)):
+            if not (enforcer and replica.holds(session)):
                 continue
             if seat and (seat.attempt or (seat.hook and seat.hook.leaving)):
                 continue
-            if not enforcer.can_run(turn):
-                continue
-            if enforcer.enforce(turn, None):
+            turn = enforcer.next_turn(session)
+            if turn is None or not self._runs_here(replica, session):
+                self._advance(replica, session)
+            elif enforcer.enforce(turn, None):
                 self._ready[session] = replica  # That turn has ended, so try the next.
             elif self._suspected(replica, turn) and not self._room_for(turn):
                 self._kept_apart[session] = replica
@@ -160,6 +178,8 @@ class Scheduler:
         except Exception as error:  # A validator is users' code, and can raise anything.
             outcomes.conclude(context, replica, turn, Ending(REJECTED, describe_error(error)))
             return False
+        if context.pool.pin == "session" and replica.contents.pin(turn.session) is None:
+            replica.write(Pin(turn.session, context.identity.version, None))
         enter_hook = self.seats.enter_hook if context.pool.hook else None
         seat = self.seats.take(replica.partition, turn.session)
         seat.attempt = Attempt(context, replica, turn, value, enter_hook, self._ended)

@@ -1,4 +1,4 @@
-"""One writer's business with one partition: inherit, claim, serve, release, keep."""
+"""One writer's business with one partition: inherit, claim, serve, release, keep, borrow."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,11 +14,16 @@ from drainline.protocol.entries import (
     Cancel,
     Claim,
     Inherit,
+    Lend,
+    Offer,
     Release,
     Return,
     Signal,
+    Unhold,
+    Withdraw,
 )
 from drainline.runtime.assignment import Assignment
+from drainline.runtime.borrowing import Borrowing
 from drainline.runtime.context import Context
 from drainline.runtime.fences import Fences
 from drainline.runtime.intake import InputReader
@@ -50,6 +55,7 @@ class Steward:
         self._context, self._reader, self._scheduler = context, reader, scheduler
         self._assignment, self._fences, self._progress = assignment, fences, progress
         self._watch = Watch(context, replica, assignment, fences)
+        self._borrowing = Borrowing(context, replica, assignment)
         self._attached = False
 
     async def run(self, estate: list[str]) -> None:
@@ -64,13 +70,14 @@ class Steward:
                 spawn(replica.follow(self._reader, self._read))
                 self._engage(bool(predecessors))
                 if not predecessors:
-                    await replica.catch_up(unless=lambda: not self._wanted())
+                    await replica.catch_up(unless=lambda: not self._attending())
                 spawn(self._watch.beat())
                 spawn(self._watch.enforce())
                 self._scheduler.attach(replica, await self._inherit(predecessors))
                 self._attached = True
                 estate[:] = [replica.writer]
                 spawn(self._obey())
+                spawn(self._borrowing.run())
                 spawn(self._scheduler.wake_sleepers(replica))
                 while True:
                     self._engage(False)
@@ -134,6 +141,8 @@ class Steward:
             spawn(upkeep.run())
             spawn(OrderReader(self._context, replica, upkeep).run(self._reader))
             await replica.changed.until(lambda: not self._wanted())
+        # Applied early, a release would void loans that precede it in the journal.
+        await replica.changed.until(lambda: not replica.lending)
         # The policy that sends this worker away needs an acknowledgment, and no successor may come.
         self._acknowledge()
         seats = self._scheduler.seats.on(replica.partition)
@@ -169,22 +178,26 @@ class Steward:
         if not self._attached or self.replica.writer not in self.replica.state.parties:
             return
         for entry in batch.entries:
-            if isinstance(entry, Return):
+            if isinstance(entry, Return | Lend):
                 self._scheduler.review(self.replica, [entry.session])
             elif isinstance(entry, Admit):
                 self._scheduler.admitted(self.replica, entry)
-            elif isinstance(entry, Signal | Cancel):
+            elif isinstance(entry, Signal | Cancel | Unhold):
                 self._scheduler.requested(self.replica, entry.offset)
-            elif isinstance(entry, fold.FREEING):
+            elif isinstance(entry, (*fold.FREEING, Acknowledge, Offer, Withdraw)):
                 self._acknowledge()
                 self._scheduler.review(self.replica)
 
     def _wanted(self) -> bool:
         return self._assignment.wants(self.replica.partition)
 
+    def _attending(self) -> bool:
+        return self._wanted() or self._assignment.borrows(self.replica.partition)
+
     def _finished(self) -> bool:
         replica = self.replica
-        return replica.writer not in replica.state.parties and not replica.uncommitted
+        busy = replica.uncommitted or self._borrowing.undecided or self._attending()
+        return replica.writer not in replica.state.parties and not busy
 
     def _engage(self, engaged: bool) -> None:
         self.engaged = engaged

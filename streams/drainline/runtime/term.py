@@ -56,7 +56,7 @@ class Term:
                     spawn(self._attend(partition, reader))
 
     def _unattended(self) -> set[int]:
-        return (self._assignment.wanted() | self._estates.keys()) - self._attended
+        return (self._assignment.attended() | self._estates.keys()) - self._attended
 
     def _appoint(self, partition: int, reader: Reader) -> Steward:
         self._stewards[partition] = Steward(

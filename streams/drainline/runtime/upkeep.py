@@ -1,12 +1,12 @@
-"""The owner's chores: deleting what has expired, and writing checkpoints."""
+"""The owner's chores: deleting what has expired, unpinning, and writing checkpoints."""
 
 import asyncio
 from collections.abc import Iterator
 from itertools import chain
 
 from drainline.protocol import cells
-from drainline.protocol.decide import upkeep
-from drainline.protocol.entries import Beat, Checkpoint, Drop, Forget
+from drainline.protocol.decide import upkeep, versions
+from drainline.protocol.entries import Beat, Checkpoint, Drop, Forget, Pin
 from drainline.protocol.images import images_of
 from drainline.runtime.context import Context
 from drainline.runtime.hooks import DELETED
@@ -21,6 +21,7 @@ _STRIDE = 1000
 _DROPS_PER_COMMIT = 100
 _IDS_PER_ENTRY = 200
 _REST_PER_SWEEP = 20
+_UNPIN_AGAIN_MS = 1000
 
 
 class Upkeep:
@@ -30,6 +31,7 @@ class Upkeep:
         """One chore at a time, so that a checkpoint has every deletion that precedes its end."""
         self._interval = upkeep.sweep_interval(context.pool.session_ttl_ms)
         self._sweep_at = replica.growth.since + self._interval
+        self._swept_at = 0
 
     async def run(self) -> None:
         replica, clock = self._replica, self._context.clock
@@ -38,7 +40,7 @@ class Upkeep:
             async with self.lock:
                 if (at := replica.growth.checkpoint_at()) is not None and at <= clock.now():
                     await self.checkpoint()
-                elif self._sweep_at <= clock.now():
+                elif self._sweep_due() <= clock.now():
                     await self._sweep()
 
     async def checkpoint(self) -> None:
@@ -56,6 +58,8 @@ class Upkeep:
         logger.debug("Checkpoint of partition %d: %d bytes.", replica.partition, start + len(data))
 
     def drop(self, entry: Drop) -> None:
+        if version := self._replica.contents.pin(entry.session):
+            self._replica.write(Pin(entry.session, None, version))
         self._replica.write(entry)
         if (seat := self._seats.get(entry.session)) and seat.hook is not None:
             seat.hook.exit(DELETED)
@@ -76,7 +80,12 @@ class Upkeep:
 
     def _due(self) -> int:
         at = self._replica.growth.checkpoint_at()
-        return self._sweep_at if at is None else min(at, self._sweep_at)
+        return self._sweep_due() if at is None else min(at, self._sweep_due())
+
+    def _sweep_due(self) -> int:
+        if versions.aborted(self._replica.state):
+            return min(self._sweep_at, self._swept_at + _UNPIN_AGAIN_MS)
+        return self._sweep_at
 
     async def _sweep(self) -> None:
         replica, clock = self._replica, self._context.clock
@@ -92,11 +101,11 @@ class Upkeep:
                 await replica.committer.keep_up()
             elif replica.holds(entry.session):
                 replica.write(entry)
-        now = clock.now()
+        now = self._swept_at = clock.now()
         rest = min(_REST_PER_SWEEP * (now - began), upkeep.DAY_MS)
         self._sweep_at = now + max(self._interval, rest)
 
-    def _expired(self, now: int) -> Iterator[Drop | Forget | None]:
+    def _expired(self, now: int) -> Iterator[Drop | Forget | Pin | None]:
         """None means a pause. The disk only suggests: each entry is decided by the present fold."""
         replica, ttl = self._replica, self._context.pool.session_ttl_ms
         name, ids = b"", list[str]()
@@ -110,6 +119,8 @@ class Upkeep:
                 ids.append(rest.decode())
             elif tag == cells.HEAD and ttl and cells.Head.unpack(value).used_at <= now - ttl:
                 yield upkeep.expire(replica.state, replica.contents, name.decode(), now - ttl)
+            elif tag == cells.PIN and versions.aborted(replica.state):
+                yield versions.unpin(replica.state, replica.contents, name.decode())
             if not count % _STRIDE:
                 yield None
         if ids:

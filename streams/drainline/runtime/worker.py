@@ -56,7 +56,7 @@ class Worker:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._assignment = Assignment(context, self._look_again, self._released)
-        self._scheduler = Scheduler(context, self._assignment.wants)
+        self._scheduler = Scheduler(context, self._assignment)
         self._estates: dict[int, list[str]] = {}
         self._progress = Pulse()
         self._term: Term | None = None
@@ -87,6 +87,13 @@ class Worker:
 
     async def _join(self, on_ready: Callable[[], None] | None) -> None:
         await self._progress.until(lambda: self._term)
+        me, routing = self._context.identity, self._context.policy.routing
+        if routing is not None and me.version not in (routing.current, routing.ramp):
+            logger.warning(
+                "Version %s gets no new turns until `drainline rollout %s promote %s`, or a ramp. "
+                "The current version is %s.",
+                *(me.version, self._context.names.pool, me.version, routing.current),
+            )
         if on_ready is not None:
             on_ready()
         await self._assignment.run()
@@ -144,6 +151,7 @@ class Worker:
                     process=me.process,
                     writer=writer_id,
                     version=me.version,
+                    replays=context.pool.replays or None,
                 )
             )
             self._check_not_fenced()

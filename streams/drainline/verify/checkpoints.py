@@ -37,6 +37,7 @@ class _Joined:
         self.opening, self.length = opening, 0
         self.snapshot: Plain = {}
         self.sessions: set[str] = set()
+        self.pins: dict[str, str] = {}
         self.seen: list[tuple[str, Plain]] = []
         self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
         self._data = bytearray()
@@ -56,6 +57,8 @@ class _Joined:
     def _note(self, image: Plain) -> None:
         if image["used_at"] is not None:
             self.sessions.add(image["session"])
+        if image["pin"] is not None:
+            self.pins[image["session"]] = image["pin"]
         self.seen += [(image["session"], seen) for seen in image["seen"]]
         for part in image["turns"]:
             if part["kind"] in ("mark", "signal"):
@@ -91,7 +94,11 @@ def _install(joined: _Joined, replay: Replay) -> None:
     custody.midway = True
     custody.epoch, custody.owner, custody.kept = state["epoch"], state["owner"], state["keepers"]
     for writer, party in state["parties"].items():
-        custody.identities[writer] = Identity(party["worker"], party["process"])
+        custody.identities[writer] = Identity(party["worker"], party["process"], party["version"])
+        if party["borrows"]:
+            custody.offering.add(writer)
+    for session, version in joined.pins.items():
+        replay.versions.set_pin(session, version)
     replay.policy, replay.position, replay.lost = state["policy"], state["position"], state["lost"]
     replay.highest_final, replay.known = state["highest_final"], joined.sessions
     for session, seen in joined.seen:
@@ -116,7 +123,9 @@ def _open_turn(stored: Plain, holder: str | None) -> Turn:
         held=status == "held",
         runner=holder if status == "running" else None,
         blocked=status if status in (PARKED, UNRESOLVED) else None,
-        **{name: stored[name] for name in (*same, "blocked_on", "wake_at", "stopped_by")},
+        **{
+            name: stored[name] for name in (*same, "version", "blocked_on", "wake_at", "stopped_by")
+        },
     )
 
 

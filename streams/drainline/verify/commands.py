@@ -9,14 +9,17 @@ from drainline.verify.records import COMMAND, Plain, Unreadable, json_object
 NEW_SESSIONS, NEW_TURNS, STEPS = "new-sessions", "new-turns", "steps"
 
 _ANY = "action by reason if_control_version"
-_SCOPE = "worker partition partitions session all"
+_SCOPE = "worker partition partitions session version all"
 # What an action needs, and after the bar what else it may have.
 _FORMS = {
     "init": "pool_id partition_count format | schema_registry min_workers",
     "bind": "turns_id journal_id |",
     "config": "| min_workers audit_window",
-    "hello": "worker process writer version |",
+    "hello": "worker process writer version | replays",
     "goodbye": "process writer |",
+    "ramp": "version percent |",
+    "promote": "version |",
+    "rollback": "|",
     "fence": "worker |",
     "accept-loss": "partition through |",
     "cordon": f"| {_SCOPE} stage reject ignore_budget",

@@ -15,6 +15,7 @@ _LOOK_AHEAD = 2000
 """Completions held while the journal catches up. The two are in nearly the same order."""
 _COMPARED = (
     *("session", "turn_id", "outcome", "is_final", "attempt", "worker", "partition"),
+    "version",
     *("duplicate_of", "kind", "retry_of", "wait_id", "wait_name", "effects"),
 )
 

@@ -8,7 +8,8 @@ from drainline.ports import Record
 from drainline.verify import commands
 from drainline.verify.commands import NEW_TURNS, STEPS, Refused, is_name, need
 from drainline.verify.records import Plain, home_of, session_of
-from drainline.verify.scopes import covers_process
+from drainline.verify.routes import Rollout
+from drainline.verify.scopes import covers_process, covers_version
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Restriction:
     due: int = 0
     then: str | None = None
     overdue: bool = False
+    reported: bool = False
     closed: int | None = None
     """The control version that closed intake."""
     lifted: int | None = None
@@ -60,10 +62,13 @@ class ControlLog:
     def __init__(self) -> None:
         self.partitions = 0
         """Zero until the pool is initialised."""
-        self.policies: list[Plain] = [{"version": 0, "cordons": [], "accepted": []}]
+        self.policies: list[Plain] = [
+            {"version": 0, "cordons": [], "accepted": [], "routing": None}
+        ]
         """By control version."""
         self.drains: dict[str, Restriction] = {}
         """Lifted ones too."""
+        self.rollout = Rollout()
         self.reports: list[DrainedReport] = []
         self.verdicts: dict[tuple[str, int, int, str], Verdict] = {}
         """The first for each session, input offset, attempt and effect."""
@@ -72,6 +77,7 @@ class ControlLog:
         self._workers: dict[str, str] = {}
         """By process, in the order of each one's first hello or last goodbye."""
         self._writers: dict[str, str] = {}
+        self._versions: dict[str, str] = {}
         self._gone: set[str] = set()
         self._may_return: dict[str, bool] = {}
         self._stopped: set[str] = set()
@@ -96,10 +102,18 @@ class ControlLog:
             if rule.closed is None and NEW_TURNS in rule.stages:
                 rule.closed = version
         accepted = [{"partition": p, "through": end} for p, end in self._accepted.items()]
-        self.policies.append({"version": version, "cordons": self._cordons(), "accepted": accepted})
+        self.policies.append(
+            {
+                "version": version,
+                "cordons": self._cordons(),
+                "accepted": accepted,
+                "routing": self.rollout.routing(),
+            }
+        )
 
     def _cordons(self) -> list[Plain]:
-        """The drain of a worker is left out while all of its processes are away."""
+        """A worker's drain, or a version's that is complete, is left out while they are away."""
+        here = {version for process, version in self._versions.items() if process not in self._gone}
         return [
             {
                 "id": rule.id,
@@ -110,6 +124,7 @@ class ControlLog:
             }
             for rule in self._in_force.values()
             if not (rule.scope["processes"] and self._gone.issuperset(rule.scope["processes"]))
+            if not (rule.scope["kind"] == "version" and rule.reported) or rule.scope["name"] in here
         ]
 
     def _on_init(self, command: Plain, record: Record) -> bool:
@@ -133,10 +148,14 @@ class ControlLog:
     def _on_hello(self, command: Plain, record: Record) -> bool:
         need(is_name(command["worker"]) and is_name(command["version"]))
         need(command["process"] not in self._stopped)
+        need(all(name == "*" or is_name(name) for name in command.get("replays", ())))
+        version = self._versions.setdefault(command["process"], command["version"])
+        self.rollout.hello(version, command.get("replays", []))
         self._workers.setdefault(command["process"], command["worker"])
         self._writers[command["process"]] = command["writer"]
         self._gone.discard(command["process"])
-        return bool(self._cordons() != self.policies[-1]["cordons"])
+        last = self.policies[-1]
+        return (self._cordons(), self.rollout.routing()) != (last["cordons"], last["routing"])
 
     def _on_goodbye(self, command: Plain, record: Record) -> bool:
         process = command["process"]
@@ -150,6 +169,24 @@ class ControlLog:
         news = set(self._processes(command["worker"])) - self._stopped
         self._stopped |= news
         return bool(news)
+
+    def _on_ramp(self, command: Plain, record: Record) -> bool:
+        return self.rollout.ramp(self._fit(command["version"]), command["percent"])
+
+    def _on_promote(self, command: Plain, record: Record) -> bool:
+        return self.rollout.promote(self._fit(command["version"]))
+
+    def _on_rollback(self, command: Plain, record: Record) -> bool:
+        need(not self._is_cordoned(self.rollout.fallback))
+        return self.rollout.roll_back()
+
+    def _fit(self, version: str) -> str:
+        serving = self._serving([cordon["scope"] for cordon in self._cordons()])
+        need(not self._is_cordoned(version) and version in map(self._versions.get, serving))
+        return version
+
+    def _is_cordoned(self, version: str | None) -> bool:
+        return any(covers_version(rule.scope, version) for rule in self._in_force.values())
 
     def _on_accept_loss(self, command: Plain, record: Record) -> bool:
         partition, through = command["partition"], command["through"]
@@ -170,7 +207,7 @@ class ControlLog:
 
     def _on_cordon(self, command: Plain, record: Record) -> bool:
         scope = self._scope(command)
-        stage = commands.stage_name(command.get("stage") or NEW_TURNS, "worker" in command)
+        stage = commands.stage_name(command.get("stage") or NEW_TURNS, _of_workers(scope))
         reject = command.get("reject", False)
         plan = [(NEW_TURNS, 0), (STEPS, 0)] if stage == STEPS else [(stage, 0)]
         new = Restriction(f"c{record.offset}", record.offset, scope, plan, reject, len(plan))
@@ -182,8 +219,8 @@ class ControlLog:
         return True
 
     def _on_drain(self, command: Plain, record: Record) -> bool:
-        scope, of_worker = self._scope(command), "worker" in command
-        if of_worker:
+        of_worker = _of_workers(scope := self._scope(command))
+        if "worker" in command:
             scope["processes"] = self._processes(command["worker"])
         patience = commands.milliseconds(command.get("deadline", "5m"))
         plan = commands.stage_plan(command.get("stages"), of_worker, patience)
@@ -241,7 +278,10 @@ class ControlLog:
     def _on_drained(self, command: Plain, record: Record) -> bool:
         claim = DrainedReport(record.offset, self.version, command["drain"], command["evidence"])
         self.reports.append(claim)
-        return False
+        rule = self._named(command)
+        if rule.patience is not None and len(claim.evidence) == self.partitions:
+            rule.reported = True
+        return bool(self._cordons() != self.policies[-1]["cordons"])
 
     def _named(self, command: Plain) -> Restriction:
         need(command["drain"] in self._in_force)
@@ -259,6 +299,8 @@ class ControlLog:
         kind, name, partitions = kinds[0], command.get(kinds[0]), set()
         if kind == "worker":
             self._processes(command["worker"])
+        elif kind == "version":
+            need(name in self.rollout.declared)
         elif kind == "session":
             need(session_of(command["session"].encode()))
             partitions = {home_of(command["session"], self.partitions)}
@@ -281,11 +323,16 @@ class ControlLog:
         return twins[-1] if twins else None
 
     def _impose(self, rule: Restriction, command: Plain) -> None:
-        need(not (rule.reject and "worker" in command))
+        current, ramped = self.rollout.current, self.rollout.ramped
+        need(not (rule.reject and _of_workers(rule.scope)))
+        need(not any(covers_version(rule.scope, version) for version in (current, ramped)))
         barred = [cordon["scope"] for cordon in self._cordons()]
         before, after = self._serving(barred), self._serving([*barred, rule.scope])
-        within_budget = after == before or len(set(after.values())) >= self._budget
-        need(within_budget or command.get("ignore_budget"))
+        left = [version for version, _ in {(self._versions[p], w) for p, w in after.items()}]
+        ramp_loses = any(self._versions[p] == ramped for p in before.keys() - after.keys())
+        short = left.count(current or "") < self._budget
+        short |= ramp_loses and self._budget > 0 and ramped not in left
+        need(after == before or not short or command.get("ignore_budget"))
         self._in_force[rule.id] = rule
 
     def _serving(self, barred: list[Plain]) -> dict[str, str]:
@@ -294,13 +341,19 @@ class ControlLog:
             for process, worker in self._workers.items()
             if process not in self._gone and process not in self._stopped
             if not any(covers_process(scope, worker, process) for scope in barred)
+            if not any(covers_version(scope, self._versions[process]) for scope in barred)
         }
+
+
+def _of_workers(scope: Plain) -> bool:
+    return scope["kind"] in ("worker", "version")
 
 
 def _scopes_named(command: Plain) -> list[str]:
     named = {
         "worker": "worker" in command,
         "session": "session" in command,
+        "version": "version" in command,
         "partitions": "partition" in command or command.get("partitions"),
         "pool": command.get("all"),
     }

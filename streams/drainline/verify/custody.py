@@ -4,12 +4,17 @@ from typing import NamedTuple
 
 from drainline.verify.records import Plain
 from drainline.verify.report import ONE_WRITER, Place
-from drainline.verify.scopes import covers_process
+from drainline.verify.scopes import covers_process, covers_version
 
 
 class Identity(NamedTuple):
     worker: str
     process: str
+    version: str
+
+    def is_in(self, scope: Plain) -> bool:
+        named = covers_process(scope, self.worker, self.process)
+        return named or covers_version(scope, self.version)
 
 
 class Custody:
@@ -18,6 +23,7 @@ class Custody:
         self.owner: str | None = None
         self.kept: dict[str, str] = {}
         """The writer of each session that is not the owner's."""
+        self.offering: set[str] = set()
         self.identities: dict[str, Identity] = {}
         self.barred: dict[str, str] = {}
         """The cordon that voided a writer's last claim."""
@@ -30,8 +36,8 @@ class Custody:
         return self.kept.get(session, self.owner)
 
     def parties(self) -> set[str]:
-        """The writers that own the partition or keep a session."""
-        return {writer for writer in (self.owner, *self.kept.values()) if writer is not None}
+        """The writers that own the partition, keep a session, or offer to."""
+        return {*filter(None, [self.owner]), *self.kept.values(), *self.offering}
 
     def check_batch(self, at: Place, writer: str, sequence: int) -> None:
         if writer in self._fenced_at:
@@ -52,15 +58,26 @@ class Custody:
             at.flag(ONE_WRITER, "epoch", found)
         if claim["epoch"] != self.epoch + 1 or (self.owner and self.owner != claim["fenced"]):
             return False
-        claimant = Identity(claim["worker"], claim["process"])
+        claimant = Identity(claim["worker"], claim["process"], claim["version"])
         for cordon in policy["cordons"]:
-            if covers_process(cordon["scope"], *claimant):
+            if claimant.is_in(cordon["scope"]):
                 self.barred[writer] = cordon["id"]
                 return False
         self.kept = {s: w for s, w in self.kept.items() if w not in (writer, claim["fenced"])}
         self.epoch, self.owner, self.identities[writer] = claim["epoch"], writer, claimant
+        self.offering -= {writer, claim["fenced"]}
         self.barred.pop(writer, None)
         return True
+
+    def offer(self, writer: str, entry: Plain) -> None:
+        self.identities[writer] = Identity(entry["worker"], entry["process"], entry["version"])
+        self.offering.add(writer)
+
+    def lend(self, entry: Plain) -> bool:
+        """Return whether the loan stands. One that crosses a withdrawal or a fence is no fault."""
+        if stands := entry["borrower"] in self.offering:
+            self.kept[entry["session"]] = entry["borrower"]
+        return stands
 
     def release(self, writer: str, keeps: list[str]) -> None:
         self.kept, self.owner = dict.fromkeys(keeps, writer) | self.kept, None
@@ -68,6 +85,7 @@ class Custody:
     def fence(self, at: Place, writer: str) -> None:
         self._fenced_at.setdefault(writer, at.offset)
         self.kept = {session: keeper for session, keeper in self.kept.items() if keeper != writer}
+        self.offering.discard(writer)
         if self.owner == writer:
             self.owner = None
 
@@ -76,6 +94,8 @@ class Custody:
         passed = []
         for session in entry["sessions"]:
             if (holder := self.holder(session)) is not None and holder in entry["predecessors"]:
+                if heir not in self.parties() and holder in self.offering:
+                    self.offering.add(heir)
                 self.identities.setdefault(heir, self.identities[holder])
                 self.kept[session] = heir
                 passed.append(session)

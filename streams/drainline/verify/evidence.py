@@ -11,12 +11,13 @@ from drainline.verify.cursor import Cursor
 from drainline.verify.records import FRONTIER, Plain, Unreadable
 from drainline.verify.replay import Replay
 from drainline.verify.report import NO_FALSE_DRAINED, Place
-from drainline.verify.scopes import covers_process, covers_session
-from drainline.verify.turn import PARKED, UNRESOLVED
+from drainline.verify.scopes import covers_session, covers_version
+from drainline.verify.turn import PARKED, UNRESOLVED, Turn
 
 _COMPARED = (
     *("partition", "frontier", "gaps", "lost", "open", "held", "position"),
     *("epoch", "owner", "policy_version", "open_by_cordon", "unresolved", "unresolved_by_cordon"),
+    *("bound", "pinned"),
 )
 
 
@@ -71,7 +72,7 @@ def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
 
 def _frontier_of(replay: Replay) -> Plain:
     custody = replay.custody
-    admitted = [turn.session for turn in replay.open.values() if not turn.held]
+    admitted = [turn for turn in replay.open.values() if not turn.held]
     overtaken = sorted(offset for offset in replay.open if offset < replay.highest_final)
     runs = [list(run) for _, run in groupby(enumerate(overtaken), lambda pair: pair[1] - pair[0])]
     return {
@@ -86,13 +87,13 @@ def _frontier_of(replay: Replay) -> Plain:
         "owner": None if custody.owner is None else custody.identities[custody.owner].worker,
         "policy_version": replay.policy["version"],
         "open_by_cordon": {
-            cordon["id"]: sum(
-                covers_session(cordon["scope"], replay.partition, s) for s in admitted
-            )
+            cordon["id"]: sum(_covers(cordon["scope"], replay, turn) for turn in admitted)
             for cordon in replay.policy["cordons"]
         },
         "unresolved": sum(turn.blocked == UNRESOLVED for turn in replay.open.values()),
         "unresolved_by_cordon": _awaiting_operators(replay),
+        "bound": dict(Counter(turn.version for turn in admitted if turn.version)),
+        "pinned": dict(replay.versions.pinned),
         "holders": sorted(
             (custody.identities[writer].process, writer == custody.owner)
             for writer in custody.parties()
@@ -103,14 +104,20 @@ def _frontier_of(replay: Replay) -> Plain:
 def _awaiting_operators(replay: Replay) -> dict[str, int]:
     """For each cordon, its admitted turns that are unresolved or queued behind one that is."""
     stuck = {t.session: t.stopped_by for t in replay.open.values() if t.blocked == UNRESOLVED}
-    behind = [t.session for t in replay.open.values() if t.session in stuck and not t.held]
+    behind = [t for t in replay.open.values() if t.session in stuck and not t.held]
     covered = Counter(
         cordon["id"]
         for cordon in replay.policy["cordons"]
-        for session in behind
-        if covers_session(cordon["scope"], replay.partition, session)
+        for turn in behind
+        if _covers(cordon["scope"], replay, turn)
     )
     return {**Counter(filter(None, stuck.values())), **covered}
+
+
+def _covers(scope: Plain, replay: Replay, turn: Turn) -> bool:
+    return covers_version(scope, turn.version) or covers_session(
+        scope, replay.partition, turn.session
+    )
 
 
 def partitions_of(drain: Restriction, control: ControlLog) -> list[int]:
@@ -151,13 +158,18 @@ def _blockers(drain: Restriction, replay: Replay, input_start: int) -> Iterator[
     if replay.position < input_start:
         yield f"input {replay.position} up to {input_start} is deleted and not accounted for"
     for writer in sorted(custody.parties()):
-        if covers_process(drain.scope, *custody.identities[writer]):
-            role = "owns the partition" if writer == custody.owner else "keeps sessions"
+        if custody.identities[writer].is_in(drain.scope):
+            role = (
+                "owns the partition" if writer == custody.owner else "keeps sessions, or offers to"
+            )
             yield f"{writer} {role}"
+    for pinned, count in replay.versions.pinned.items():
+        if covers_version(drain.scope, pinned):
+            yield f"{count:,} sessions are pinned to it"
     unfinished = [
         turn
         for turn in replay.open.values()
-        if (not turn.held and covers_session(drain.scope, replay.partition, turn.session))
+        if (not turn.held and _covers(drain.scope, replay, turn))
         # A worker's drain covers no session, but answers for what its deadline cut short.
         or (turn.blocked == UNRESOLVED and turn.stopped_by == drain.id)
     ]

@@ -140,7 +140,7 @@ class PartitionCheck(JournalCheck):
         inputs = self._inputs
         for step in steps:
             kind, entry, writer, turn = step
-            if kind in ("Claim", "Inherit"):
+            if kind in ("Claim", "Inherit", "Offer"):
                 self._completions.entered(at, writer)
             elif kind == "Intake":
                 await inputs.intake(at, entry)
@@ -172,6 +172,7 @@ class PartitionCheck(JournalCheck):
             return
         fields.update(session=turn.session, turn_id=turn.turn_id, kind="turn")
         fields.update(attempt=turn.attempt, retry_of=turn.retry_of)
+        fields["version"] = turn.version or self._replay.custody.identities[writer].version
         self._expect(at, writer, turn.offset, fields, {} if kind == "Wait" else known_effects(turn))
 
     def _dismissed(self, at: Place, writer: str, entry: Plain, record: Record | None) -> None:

@@ -12,6 +12,7 @@ from drainline.verify.records import Plain, home_of
 from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
 from drainline.verify.scopes import covers_session
 from drainline.verify.turn import Turn
+from drainline.verify.versions import Versions
 
 
 class Step(NamedTuple):
@@ -28,7 +29,7 @@ class Replay:
 
     def __init__(self, partition: int, control: ControlLog, calls: Calls) -> None:
         self.partition, self._control, self._calls = partition, control, calls
-        self.custody, self.ids = Custody(), Ids(partition)
+        self.custody, self.ids, self.versions = Custody(), Ids(partition), Versions(control)
         self.policy = control.policies[0]
         self.position = 0
         self.highest_final = -1
@@ -104,6 +105,26 @@ class Replay:
         for turn in self._queues.get(entry["session"], {}).values():
             turn.runner = None
 
+    def _on_offer(self, at: Place, writer: str, entry: Plain) -> None:
+        self.custody.offer(writer, entry)
+
+    def _on_withdraw(self, at: Place, writer: str, entry: Plain) -> None:
+        self.custody.offering.discard(writer)
+
+    def _on_lend(self, at: Place, writer: str, entry: Plain) -> None:
+        if keeper := self.custody.kept.get(entry["session"]):
+            found = f"Session {entry['session']!r} is lent while {keeper} keeps it."
+            at.flag(ONE_WRITER, "not-holder", found)
+        elif self.custody.lend(entry):
+            for turn in self._queues.get(entry["session"], {}).values():
+                turn.runner = None
+
+    def _on_pin(self, at: Place, writer: str, entry: Plain) -> None:
+        self.versions.pin(at, entry)
+
+    def _on_move(self, at: Place, writer: str, entry: Plain) -> None:
+        self.versions.move(at, self.open[entry["offset"]], entry["version"], self.policy["version"])
+
     def _on_fenced(self, at: Place, writer: str, entry: Plain) -> None:
         self.custody.fence(at, entry["writer"])
         self._stop_orphans()
@@ -147,6 +168,7 @@ class Replay:
             found = f"Input {offset} is admitted here, but session {session!r} lives on {home}."
             at.flag(ONE_WRITER, "home", found)
         turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
+        turn.policy = self.policy["version"]
         if fresh:
             self.ids.admit(at, turn, entry)
         self.add(turn)
@@ -180,6 +202,8 @@ class Replay:
                 found = f"{which} starts attempt {entry['attempt']} after attempt {turn.attempt}."
                 at.flag(ONE_WRITER, "attempt", found)
             check_start(at, turn)
+            version = self.custody.identities[writer].version
+            self.versions.start(at, turn, version, self.policy["version"])
             turn.attempt, turn.runner = entry["attempt"], writer
             turn.blocked, turn.blocked_on, turn.wake_at = None, [], None
 
@@ -253,6 +277,7 @@ class Replay:
 
     def _check_policy(self, at: Place, policy: Plain) -> None:
         version, policies = policy["version"], self._control.policies
+        policy = policy | {"routing": policy["routing"] and policy["routing"][1]}
         if not 0 <= version < len(policies):
             found = (
                 f"It carries policy {version}, but the control topic ends at {len(policies) - 1}."
@@ -275,9 +300,9 @@ class Replay:
                 break
 
 
-_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Checkpoint"}
+_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint"}
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
-    *("Signal", "Cancel", "Image", "Drop", "Forget", "Served"),
+    *("Signal", "Cancel", "Lend", "Image", "Drop", "Forget", "Served"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

@@ -12,3 +12,7 @@ def covers_session(scope: Plain, partition: int, session: str) -> bool:
     if scope["kind"] == "session":
         return bool(scope["name"] == session)
     return scope["kind"] == "pool" or partition in scope["partitions"]
+
+
+def covers_version(scope: Plain, version: str | None) -> bool:
+    return (scope["kind"], scope["name"]) == ("version", version)

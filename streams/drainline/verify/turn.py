@@ -36,6 +36,9 @@ class Turn:
     root: int
     """Where it was first sent."""
     held: bool = True
+    policy: int = 0
+    """The control version under which it was admitted, or an older one."""
+    version: str | None = None
     attempt: int = 0
     runner: str | None = None
     """The writer whose attempt is running."""

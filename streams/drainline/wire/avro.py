@@ -73,8 +73,10 @@ class Codec(Format):
         if not convert:
             return None
         if up:
-            return lambda named: convert[named[0]](named[1])
-        return lambda value: (name := _PREFIX + type(value).__name__, convert[name](value))
+            return lambda named: named and convert[named[0]](named[1])
+        return lambda value: (
+            value and (name := _PREFIX + type(value).__name__, convert[name](value))
+        )
 
     def _record(self, schema: Any, up: bool) -> _Convert | None:
         cls = self._classes.get(schema["name"])

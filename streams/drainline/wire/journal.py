@@ -20,11 +20,11 @@ from drainline.protocol.entries import (
     SeenId,
     TurnPart,
 )
-from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Scope
+from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Routing, Scope
 from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, Tally
 from drainline.wire import avro
 
-_POLICY = (Policy, Cordon, Scope, AcceptedLoss)
+_POLICY = (Policy, Cordon, Scope, AcceptedLoss, Routing)
 _JOURNAL = avro.load("journal")
 _BATCH = avro.Codec(_JOURNAL, (Batch, Change, SeenId, TurnPart, *get_args(Entry), *_POLICY))
 _HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][1:3]})

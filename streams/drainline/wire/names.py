@@ -15,10 +15,14 @@ class Names:
         self.chunks = f"{pool}.chunks"
         self.changelog = f"{pool}.ledger-changelog"
         self.worker_group = f"{pool}.workers"
+        self.version_group_prefix = f"{pool}.version."
         self.ledger_group = f"{pool}.ledger"
         self.reader_group = f"{pool}.readers"
         """Never joined. A consumer needs a group id even when it assigns partitions itself."""
         self.writer_prefix = f"{pool}.writer."
+
+    def version_group(self, version: str) -> str:
+        return self.version_group_prefix + version
 
     def writer(self, process: str, number: int) -> str:
         return f"{self.writer_prefix}{process}.{number}"

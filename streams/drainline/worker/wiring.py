@@ -35,6 +35,7 @@ async def run_worker(
     connection: Connection,
     *,
     name: str | None = None,
+    version: str = "default",
     data: Path | None = None,
     grace: Duration = "25s",
     lease: Duration = "10s",
@@ -49,7 +50,7 @@ async def run_worker(
     process exits if its event loop is blocked for three leases.
     """
     name = _default_name() if name is None else check_name(name, "worker")
-    identity = Identity(name, f"{name}-{uuid.uuid4().hex[:12]}")
+    identity = Identity(name, f"{name}-{uuid.uuid4().hex[:12]}", check_name(version, "version"))
     grace_ms, lease_ms = to_ms(grace, "The grace"), to_ms(lease, "The lease")
     if not 1000 <= lease_ms <= 300_000:
         raise InvalidInput(f"The lease is {lease!r}. Give one from 1s to 5m.")

@@ -36,5 +36,7 @@ def check(world, finished):
     crashes.check(history, settings, books, topics)
     drains.check(history, books)
     waiting.check(history, settings, books, topics)
+    if not settings.rollouts and history.counts["offer"] + history.counts["loan"]:
+        history.breach("needless loan", "The pool has one version.")
     if not history.breaches:
         disks.check(world)

@@ -34,6 +34,7 @@ class Turn:
     admitted: float = NEVER
     ended: float = NEVER
     attempt: int = 0
+    version: str | None = None
     running_in: str | None = None
     """The process that started it, for as long as that has held the session without a break."""
     crashes: int = 0
@@ -54,6 +55,7 @@ class Books:
     def __init__(self, history, partition, max_attempts):
         self.history, self.partition, self._max_attempts = history, partition, max_attempts
         self.owner, self.epoch, self.keepers = None, 0, {}
+        self.offering, self.pins = set(), {}
         self.policy_version, self.cordons = 0, []
         self.position, self.unaccepted, self.losses = 0, [], []
         self.turns, self.open = {}, {}
@@ -85,7 +87,7 @@ class Books:
     def on_claim(self, entry):
         newer = entry.policy.version > self.policy_version
         barred = any(
-            (c.scope.kind, c.scope.name) == ("worker", entry.worker)
+            (c.scope.kind, c.scope.name) in (("worker", entry.worker), ("version", entry.version))
             and entry.process in (c.scope.processes or [entry.process])
             for c in (entry.policy.cordons if newer else self.cordons)
         )
@@ -97,6 +99,7 @@ class Books:
                 self._oust(replaced)
         self.owner, self.epoch = self._writer, entry.epoch
         self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != self._writer}
+        self.offering.discard(self._writer)
         self._act(entry)
         if newer:
             self._obey(entry.policy)
@@ -111,17 +114,44 @@ class Books:
         if self._as_holder(entry, entry.session):
             self.keepers.pop(entry.session, None)
 
+    def on_offer(self, entry):
+        self.history.counts["offer"] += 1
+        self.offering.add(self._writer)
+
+    def on_withdraw(self, entry):
+        self.offering.discard(self._writer)
+
+    def on_lend(self, entry):
+        if self._as_holder(entry, entry.session):
+            stands = entry.borrower in self.offering
+            self.history.counts["loan" if stands else "void loan"] += 1
+            if stands:
+                self.keepers[entry.session] = entry.borrower
+
+    def on_pin(self, entry):
+        if self._as_holder(entry, entry.session):
+            self.history.counts["pinned session" if entry.version else "unpinned session"] += 1
+            self.pins[entry.session] = entry.version
+
+    def on_move(self, entry):
+        if turn := self._held_turn(entry):
+            self.history.counts["turn moved to another version"] += 1
+            turn.version = entry.version
+
     def on_beat(self, entry):
         """It only shows that its writer is alive."""
 
     def on_fenced(self, entry):
         self.history.counts["fenced keeper"] += entry.writer in self.keepers.values()
+        self.history.counts["fenced borrower"] += entry.writer in self.offering
         self._oust(entry.writer)
 
     def on_inherit(self, entry):
         passing = [s for s in entry.sessions if self._holder(s) in entry.predecessors]
         self.history.counts["inherited session"] += len(passing)
         self.history.counts["lost inheritance"] += len(entry.sessions) - len(passing)
+        if passing and self._holder(passing[0]) in self.offering:
+            self.offering.add(self._writer)
         for predecessor in entry.predecessors:
             self._replace(predecessor)
         self.keepers |= dict.fromkeys(passing, self._writer)
@@ -136,6 +166,7 @@ class Books:
         if not any(fence.writer == writer and fence.tick < self._write.tick for fence in fences):
             self._breach("replaced without a fence", f"replaces {writer}, which can still commit")
         self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != writer}
+        self.offering.discard(writer)
         if self.owner == writer:
             self.owner = None
 
@@ -197,7 +228,7 @@ class Books:
             scope = cordon.scope
             if (
                 "new-turns" in cordon.stages
-                and scope.kind != "worker"
+                and scope.kind not in ("worker", "version")
                 and scope.name in (None, turn.session)
                 and self.partition in (scope.partitions or [self.partition])
             ):
@@ -244,6 +275,10 @@ class Books:
                 self._breach("unknown effect passed over", f"starts {turn}")
             if turn.crashes >= self._max_attempts:
                 self._breach("killed too often", f"starts {turn}")
+            version = self.history.version_of[self._process(self._writer)]
+            if (turn.version or self.pins.get(turn.session) or version) != version:
+                self._breach("wrong version", f"starts {turn}, and the pins are {self.pins}")
+            turn.version = version
             self.history.counts["adoption"] += entry.attempt > 1 + turn.pauses
             turn.attempt, turn.running_in = entry.attempt, self._process(self._writer)
             turn.starts[turn.attempt] = turn.running_in, self._write.tick
@@ -369,5 +404,7 @@ class Books:
             "gaps": [offset for offset in self.open if offset < highest],
             "lost": self.unaccepted,
             "policy_version": self.policy_version,
-            "holders": sorted({self.owner, *self.keepers.values()} - {None}),
+            "holders": sorted({self.owner, *self.keepers.values(), *self.offering} - {None}),
+            "bound": dict(Counter(turn.version for turn in self.open.values() if turn.version)),
+            "pinned": dict(Counter(filter(None, self.pins.values()))),
         }

@@ -54,7 +54,14 @@ def _judge(history, books, applied, verdict):
         picture = [picture for _, tick, picture in one.pictures if tick < verdict.tick][-1]
         if picture["policy_version"] < version:
             yield "drained without acknowledgment", f"partition {one.partition} knows no such drain"
+        if drain.version in picture["bound"] | picture["pinned"]:
+            yield "drained with pinned work", f"partition {one.partition} has {picture}"
         yield from _losses(history, one, applied, verdict)
+    if drain.version is not None:
+        history.counts["drained version"] += 1
+        processes = {p for p, version in history.version_of.items() if version == drain.version}
+        yield from _processes(history, books, processes, verdict.tick, lifted)
+        return
     if drain.worker is None:
         yield from _turns(books, drain, verdict.tick, lifted)
         return
@@ -70,7 +77,7 @@ def _lifts(command, verdict, drain):
         return command.drain == verdict.drain
     if command.partitions and drain.partitions:
         return set(drain.partitions) <= set(command.partitions)
-    scope = ("worker", "session", "all", "partitions")
+    scope = ("worker", "session", "version", "all", "partitions")
     return all(getattr(command, name) == getattr(drain, name) for name in scope)
 
 

@@ -44,6 +44,8 @@ class Command:
     process: str | None = None
     writer: str | None = None
     version: str | None = None
+    replays: list[str] | None = None
+    percent: float | None = None
     evidence: list[int] | None = None
 
     def given(self) -> dict[str, object]:
@@ -51,18 +53,21 @@ class Command:
 
 
 _COMMON = {"action", "by", "reason", "if_control_version"}
-_SCOPE = {"worker", "partition", "partitions", "session", "all"}
+_SCOPE = {"worker", "partition", "partitions", "session", "version", "all"}
 
 # For each action: the fields that it needs, and those that it may have.
 _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "init": ({"pool_id", "partition_count", "format"}, {"schema_registry", "min_workers"}),
     "bind": ({"turns_id", "journal_id"}, set()),
     "config": (set(), {"min_workers", "audit_window"}),
-    "hello": ({"worker", "process", "writer", "version"}, set()),
+    "hello": ({"worker", "process", "writer", "version"}, {"replays"}),
     "goodbye": ({"process", "writer"}, set()),
     "cordon": (set(), _SCOPE | {"stage", "reject", "ignore_budget"}),
     "uncordon": (set(), _SCOPE | {"drain"}),
     "drain": (set(), _SCOPE | {"stages", "reject", "deadline", "on_deadline", "ignore_budget"}),
+    "ramp": ({"version", "percent"}, set()),
+    "promote": ({"version"}, set()),
+    "rollback": (set(), set()),
     "fence": ({"worker"}, set()),
     "accept-loss": ({"partition", "through"}, set()),
     "resolve": ({"session", "offset", "attempt", "effect", "happened"}, {"result", "then"}),
@@ -76,7 +81,7 @@ def check_fields(command: Command) -> None:
     if command.action not in _FIELDS:
         raise InvalidInput(
             f"There is no action {command.action!r:.60}. Use cordon, uncordon, drain, fence, "
-            "accept-loss, resolve or config."
+            "ramp, promote, rollback, accept-loss, resolve or config."
         )
     needed, optional = _FIELDS[command.action]
     given = command.given().keys()

@@ -1,5 +1,6 @@
 """The commands that make, widen and lift restrictions. Each checks first, then changes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from drainline.errors import InvalidInput
@@ -16,7 +17,7 @@ from drainline.protocol.control.restrictions import (
 )
 from drainline.protocol.control.scopes import names_scope, processes_of, read_scope
 from drainline.protocol.control.state import OVER_BUDGET, ControlState, Refused
-from drainline.protocol.policy import NEW_TURNS, PARTITIONS, POOL, STEPS, WORKER, Scope
+from drainline.protocol.policy import NEW_TURNS, PARTITIONS, POOL, STEPS, Scope
 
 
 @dataclass
@@ -81,7 +82,7 @@ def _amend(old: Restriction, command: Command, plan: list[Stage], due: Deadline)
         old.deadline = Deadline(due.after_ms, due.at, old.deadline.then)
     if command.on_deadline is not None:
         old.deadline.then = due.then
-    if command.reject is not None and old.scope.kind != WORKER:
+    if command.reject is not None and not old.scope.of_workers:
         old.reject = command.reject
     if before == (old.deadline.after_ms, old.deadline.then, old.reject):
         return Effect(f"Drain {old.id} already covers {old.scope}.", False, old.id)
@@ -92,10 +93,14 @@ def _impose(
     state: ControlState, record: Record, scope: Scope, plan: list[Stage], due: Deadline | None
 ) -> Effect:
     command = record.command
-    if command.reject and scope.kind == WORKER:
+    if command.reject and scope.of_workers:
         raise InvalidInput(
-            "A worker's cordon holds no turns, so it rejects none. Leave reject out."
+            f"A {scope.kind}'s cordon holds no turns, so it rejects none. Leave reject out."
         )
+    if (rollout := state.rollout) and scope.covers_version(rollout.current):
+        raise InvalidInput(f"Version {scope.name} is current. Promote another one first.")
+    if rollout and scope.covers_version(rollout.ramp):
+        raise InvalidInput(f"Version {scope.name} is being ramped. Roll that back first.")
     bypassed = _check_budget(state, scope, bool(command.ignore_budget))
     noun = "Drain" if due else "Cordon"
     new = Restriction(
@@ -118,19 +123,29 @@ def _impose(
 
 def _check_budget(state: ControlState, scope: Scope, ignore: bool) -> bool:
     """Return whether the budget was bypassed."""
-    serving = state.serving()
-    staying = [p for p in serving if not scope.covers_process(p.worker, p.process)]
-    # By name, so that a killed process which nobody said goodbye for does not count twice.
-    left, needed = len({process.worker for process in staying}), state.settings.min_workers
-    if len(staying) == len(serving) or left >= needed:
+    leaving, staying = set[str](), defaultdict[str, set[str]](set)
+    for each in state.serving():
+        if scope.covers_process(each.worker, each.process) or scope.covers_version(each.version):
+            leaving.add(each.version)
+        else:
+            # By name, so that a killed process which nobody said goodbye for does not count twice.
+            staying[each.version].add(each.worker)
+    if not leaving or (rollout := state.rollout) is None:
         return False
-    if ignore:
-        return True
-    raise Refused(
-        OVER_BUDGET,
-        f"Without {scope}, {left} would be serving, and the pool needs {needed}. Start another "
-        "worker, lower `--min-workers` with `drainline config`, or pass `--ignore-budget`.",
-    )
+    # Workers of a version that gets no turns stand in for nobody.
+    needs = {rollout.current: state.settings.min_workers}
+    if rollout.ramp is not None and rollout.ramp in leaving:
+        needs[rollout.ramp] = min(state.settings.min_workers, 1)
+    for version, needed in needs.items():
+        if (left := len(staying[version])) < needed and not ignore:
+            which = f" version {version}" if len(state.versions) > 1 else ""
+            raise Refused(
+                OVER_BUDGET,
+                f"Without {scope}, {left} would be serving{which}, and the pool needs {needed}. "
+                "Start another worker, lower `--min-workers` with `drainline config`, or pass "
+                "`--ignore-budget`.",
+            )
+    return any(len(staying[version]) < needed for version, needed in needs.items())
 
 
 def _find(state: ControlState, scope: Scope, is_drain: bool) -> Restriction | None:
@@ -209,5 +224,6 @@ def drained(state: ControlState, record: Record) -> Effect:
     count = len(old.scope.partitions) or state.settings.partitions
     if len(record.command.evidence or ()) != count:
         raise InvalidInput(f"The evidence needs {count} journal offsets, one for each partition.")
-    old.evidence = record.command.evidence
-    return Effect(f"Drain {old.id} is complete.", True, old.id, new_version=False)
+    before, old.evidence = len(state.active()), record.command.evidence
+    spent = len(state.active()) < before
+    return Effect(f"Drain {old.id} is complete.", True, old.id, new_version=spent)

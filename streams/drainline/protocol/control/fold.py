@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from drainline.errors import InvalidInput
 from drainline.protocol import durations, jsonvalue, limits
-from drainline.protocol.control import cordons
+from drainline.protocol.control import cordons, rollouts
 from drainline.protocol.control.commands import Command, check_fields
 from drainline.protocol.control.cordons import Effect, Record
 from drainline.protocol.control.scopes import check_partition, processes_of
@@ -18,9 +18,10 @@ from drainline.protocol.control.state import (
     Decision,
     Process,
     Refused,
+    Rollout,
     Settings,
 )
-from drainline.protocol.policy import ABORT
+from drainline.protocol.policy import ABORT, ANY_VERSION
 
 FORMATS = ("avro", "json")
 
@@ -102,13 +103,19 @@ def _hello(state: ControlState, record: Record) -> Effect:
     assert command.process is not None and command.writer is not None
     worker = limits.check_name(command.worker or "", "worker")
     version = limits.check_name(command.version or "", "version")
+    replays = sorted(set(command.replays or ()))
+    for name in set(replays) - {ANY_VERSION}:
+        limits.check_name(name, "version")
+    before = state.policy()
     arrival = Process(worker, command.process, version, command.writer, record.at)
     process = state.processes.setdefault(command.process, arrival)
     if process.fenced:
         # It reads this far before it writes, and then stops, so nobody would say goodbye for it.
         return Effect(f"{worker} was fenced, and may write no more.", changed=False)
-    process.writer = command.writer
-    return _presence(state, process, gone=False, detail=f"{worker} writes as {command.writer}.")
+    process.writer, process.gone = command.writer, False
+    state.versions[process.version] = replays
+    state.rollout = state.rollout or Rollout(process.version)
+    return Effect(f"{worker} writes as {command.writer}.", new_version=state.policy() != before)
 
 
 def _goodbye(state: ControlState, record: Record) -> Effect:
@@ -119,14 +126,9 @@ def _goodbye(state: ControlState, record: Record) -> Effect:
     state.processes[process.process] = state.processes.pop(process.process)  # The last to leave.
     process.left_at = record.at
     process.may_return = record.command.reason is not None  # Its own goodbye gives none.
-    return _presence(state, process, gone=True, detail=f"{process.worker} has left.")
-
-
-def _presence(state: ControlState, process: Process, gone: bool, detail: str) -> Effect:
-    """A process's drain leaves the policy with it and returns with it, under a new version."""
-    before = len(state.active())
-    process.gone = gone
-    return Effect(detail, new_version=len(state.active()) != before)
+    # A process's drain leaves the policy with it and returns with it, under a new version.
+    before, process.gone = len(state.active()), True
+    return Effect(f"{process.worker} has left.", new_version=len(state.active()) != before)
 
 
 def _fence(state: ControlState, record: Record) -> Effect:
@@ -183,6 +185,9 @@ _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "cordon": cordons.cordon,
     "uncordon": cordons.uncordon,
     "drain": cordons.drain,
+    "ramp": rollouts.ramp,
+    "promote": rollouts.promote,
+    "rollback": rollouts.rollback,
     "widen": cordons.widen,
     "deadline": cordons.deadline,
     "drained": cordons.drained,

@@ -12,7 +12,6 @@ from drainline.protocol.policy import (
     STEPS,
     TRAFFIC,
     WAIT,
-    WORKER,
     Cordon,
     Scope,
 )
@@ -79,14 +78,14 @@ def read_stage(text: str, scope: Scope) -> str:
         raise InvalidInput(
             f"There is no stage {text!r:.60}. Use traffic:LABEL, new-sessions, new-turns or steps."
         )
-    if scope.kind != WORKER and name == STEPS:
+    if not scope.of_workers and name == STEPS:
         raise InvalidInput(
             f"The stage steps moves running turns to another worker, but {scope} closes on every "
             "worker. Leave it out."
         )
-    if scope.kind == WORKER and name not in (NEW_TURNS, STEPS):
+    if scope.of_workers and name not in (NEW_TURNS, STEPS):
         raise InvalidInput(
-            f"The stage {name} does not apply to a worker: its partitions move to other workers, "
+            f"The stage {name} does not apply to a {scope.kind}: its work moves to other workers, "
             "and no turn is held. Use new-turns or steps, or name partitions instead."
         )
     return name
@@ -94,7 +93,7 @@ def read_stage(text: str, scope: Scope) -> str:
 
 def read_plan(stages: list[str] | str | None, scope: Scope, deadline_ms: int) -> list[Stage]:
     """Read `STAGE[=DURATION]` items. Every plan gets to new-turns, or it could never drain."""
-    if stages is None and scope.kind == WORKER:
+    if stages is None and scope.of_workers:
         return [Stage(NEW_TURNS, deadline_ms // 2), Stage(STEPS)]
     if stages is None:
         stages = [NEW_SESSIONS]
@@ -117,11 +116,11 @@ def read_plan(stages: list[str] | str | None, scope: Scope, deadline_ms: int) ->
 
 def read_on_deadline(text: str | None, scope: Scope) -> str:
     if text is None:
-        return HANDOFF if scope.kind == WORKER else ABORT
+        return HANDOFF if scope.of_workers else ABORT
     then = text.strip().lower()
     if then not in (HANDOFF, ABORT, WAIT):
         raise InvalidInput(f"on_deadline is {text!r:.60}. Use handoff, abort or wait.")
-    if then == HANDOFF and scope.kind != WORKER:
+    if then == HANDOFF and not scope.of_workers:
         raise InvalidInput(
             f"A drain of {scope} closes it on every worker, so there is nobody to hand off to. "
             "Use abort or wait."

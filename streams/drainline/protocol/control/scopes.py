@@ -5,24 +5,27 @@ from drainline.protocol import limits
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import ControlState, Process
 from drainline.protocol.homes import home
-from drainline.protocol.policy import PARTITIONS, POOL, SESSION, WORKER, Scope
+from drainline.protocol.policy import PARTITIONS, POOL, SESSION, VERSION, WORKER, Scope
 
 
 def names_scope(command: Command) -> int:
     """How many scopes the command names."""
     partitions = command.partition is not None or bool(command.partitions)
-    return sum(
-        (command.worker is not None, partitions, command.session is not None, bool(command.all))
-    )
+    named = sum(name is not None for name in (command.worker, command.session, command.version))
+    return named + partitions + bool(command.all)
 
 
 def read_scope(state: ControlState, command: Command) -> Scope:
     if names_scope(command) != 1:
-        raise InvalidInput("Name exactly one scope: a worker, partitions, a session, or all.")
+        raise InvalidInput(
+            "Name exactly one scope: a worker, partitions, a session, a version or all."
+        )
     count = state.settings.partitions
     if command.worker is not None:
         processes_of(state, command.worker)
         return Scope(WORKER, command.worker)
+    if command.version is not None:
+        return Scope(VERSION, check_version(state, command.version))
     if command.session is not None:
         session = limits.check_id(command.session, "session id")
         return Scope(SESSION, session, [home(session, count)])
@@ -38,6 +41,16 @@ def check_partition(state: ControlState, partition: int) -> int:
     if not 0 <= partition < count:
         raise InvalidInput(f"There is no partition {partition}. The pool has 0 to {count - 1}.")
     return partition
+
+
+def check_version(state: ControlState, version: str) -> str:
+    if version not in state.versions:
+        recent = ", ".join(list(state.versions)[-10:])
+        raise InvalidInput(
+            f"No worker of version {version!r:.140} has ever run. "
+            + (f"The newest versions are {recent}." if recent else "Start one first.")
+        )
+    return version
 
 
 def processes_of(state: ControlState, worker: str) -> list[Process]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from drainline.errors import InvalidInput, OverBudget, StaleControlVersion
 from drainline.protocol.control.commands import Command, EffectCall
 from drainline.protocol.control.restrictions import Restriction
-from drainline.protocol.policy import AcceptedLoss, Policy
+from drainline.protocol.policy import VERSION, AcceptedLoss, Policy, Routing
 
 APPLIED, UNCHANGED = "applied", "unchanged"
 INVALID, STALE, OVER_BUDGET = "invalid", "stale", "over-budget"
@@ -38,6 +38,15 @@ class Process:
     """Whoever fenced its writer said its last goodbye, so it may only be frozen."""
     left_at: int = 0
     """The time of its last goodbye."""
+
+
+@dataclass
+class Rollout:
+    current: str
+    ramp: str | None = None
+    share: int = 0
+    previous: str | None = None
+    """What a rollback returns to, if there is no ramp."""
 
 
 @dataclass
@@ -81,9 +90,12 @@ class ControlState:
     """Of the turns topic and the journal, whose offsets the pool's history refers to."""
     processes: dict[str, Process] = field(default_factory=dict)
     restrictions: dict[str, Restriction] = field(default_factory=dict)
-    """Those in force. The drain of a departed process stays, in case the process comes back."""
+    """Those in force. The drain of a departed process or version stays, in case it comes back."""
     accepted: dict[int, int] = field(default_factory=dict)
     verdicts: dict[EffectCall, Command] = field(default_factory=dict)
+    versions: dict[str, list[str]] = field(default_factory=dict)
+    """Each version that has said hello, and what it last said that it replays."""
+    rollout: Rollout | None = None
     refusals: deque[Decision] = field(default_factory=lambda: deque(maxlen=20))
 
     @property
@@ -94,23 +106,40 @@ class ControlState:
 
     def active(self) -> list[Restriction]:
         """The restrictions that can still affect anything."""
-        return [
-            restriction
-            for restriction in self.restrictions.values()
-            if not restriction.scope.processes
-            or not all(self.processes[p].gone for p in restriction.scope.processes)
-        ]
+        running = {process.version for process in self.present()}
+
+        def spent(restriction: Restriction) -> bool:
+            scope = restriction.scope
+            if scope.kind == VERSION:
+                return restriction.evidence is not None and scope.name not in running
+            return bool(scope.processes) and all(self.processes[p].gone for p in scope.processes)
+
+        return [restriction for restriction in self.restrictions.values() if not spent(restriction)]
+
+    def routing(self) -> Routing | None:
+        if self.rollout is None or len(self.versions) < 2:
+            return None
+        current, ramp = self.rollout.current, self.rollout.ramp
+        replays = {version: self.versions[version] for version in (current, ramp) if version}
+        return Routing(current, ramp, self.rollout.share, replays)
 
     def policy(self) -> Policy:
         return Policy(
             self.version,
             [restriction.cordon() for restriction in self.active()],
             [AcceptedLoss(*loss) for loss in self.accepted.items()],
+            self.routing(),
         )
 
     def present(self) -> list[Process]:
         return [process for process in self.processes.values() if not process.gone]
 
-    def serving(self) -> list[Process]:
+    def working(self) -> list[Process]:
+        """Those that may start turns."""
         policy = self.policy()
         return [p for p in self.present() if not p.fenced and not policy.bars(p.worker, p.process)]
+
+    def serving(self) -> list[Process]:
+        """Those that may also own partitions."""
+        policy = self.policy()
+        return [process for process in self.working() if not policy.cordons_of(process.version)]

@@ -122,7 +122,7 @@ def on_deadline(
         if here and cordon.overdue == HANDOFF:
             handoff = Handoff(cordon.id)
         if cordon.overdue == ABORT and (
-            here or cordon.scope.covers_session(partition, turn.session)
+            here or cordon.scope.covers_turn(partition, turn.session, turn.version)
         ):
             outcome, when = (ABORTED, "finished") if turn.attempt else (EXPIRED, "started")
             why = f"The deadline of drain {cordon.id} passed before the turn {when}."

@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Beat, Claim, Fenced, Inherit, Release, Return
+from drainline.protocol.entries import (
+    Beat,
+    Claim,
+    Fenced,
+    Inherit,
+    Lend,
+    Offer,
+    Release,
+    Return,
+    Withdraw,
+)
 from drainline.protocol.fold.intake import adopt_policy
 from drainline.protocol.state import QUEUED, RUNNING, PartitionState, Party
 
@@ -16,7 +26,7 @@ def claim(state: PartitionState, writer: str, entry: Claim, _: Contents | None) 
     # Judge by the claim's own policy, or the last worker could never be uncordoned. Only a winner
     # installs it: the real owner may still be admitting under the older one.
     policy = max(state.policy, entry.policy, key=lambda policy: policy.version)
-    if policy.bars(entry.worker, entry.process):
+    if not policy.lets_own(entry.worker, entry.process, entry.version):
         return False
     if entry.fenced is not None:
         _depose(state, entry.fenced)
@@ -45,6 +55,32 @@ def give_back(state: PartitionState, writer: str, entry: Return, _: Contents | N
     state.keepers.pop(entry.session, None)
     _interrupt(state, entry.session)
     _dismiss_if_idle(state, writer)
+    return True
+
+
+def offer(state: PartitionState, writer: str, entry: Offer, _: Contents | None) -> bool:
+    # Never void, so that it commutes with all that the owner and the writer have applied early.
+    state.parties[writer] = Party(entry.worker, entry.process, entry.version, state.epoch, True)
+    return True
+
+
+def withdraw(state: PartitionState, writer: str, entry: Withdraw, _: Contents | None) -> bool:
+    party = state.parties.get(writer)
+    if party is None or not party.borrows:
+        return False
+    party.borrows = False
+    _dismiss_if_idle(state, writer)
+    return True
+
+
+def lend(state: PartitionState, writer: str, entry: Lend, _: Contents | None) -> bool:
+    borrower = state.parties.get(entry.borrower)
+    if writer != state.owner or entry.session in state.keepers:
+        return False
+    if borrower is None or not borrower.borrows:
+        return False
+    _interrupt(state, entry.session)
+    state.keepers[entry.session] = entry.borrower
     return True
 
 
@@ -107,5 +143,6 @@ def _interrupt(state: PartitionState, session: str) -> None:
 
 
 def _dismiss_if_idle(state: PartitionState, writer: str) -> None:
-    if writer != state.owner and writer not in state.keepers.values():
+    engaged = writer == state.owner or state.parties[writer].borrows
+    if not engaged and writer not in state.keepers.values():
         del state.parties[writer]

@@ -1,7 +1,7 @@
-"""What the owner does to sessions between their turns."""
+"""What is done to sessions between their turns."""
 
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Drop, Forget, Image, Served
+from drainline.protocol.entries import Drop, Forget, Image, Pin, Served
 from drainline.protocol.state import PartitionState
 from drainline.protocol.tokens import generation_above
 
@@ -29,6 +29,17 @@ def forget(state: PartitionState, writer: str, entry: Forget, contents: Contents
     if contents is not None:
         for turn_id in entry.turn_ids:
             contents.forget(entry.session, turn_id, entry.at)
+    return True
+
+
+def pin(state: PartitionState, writer: str, entry: Pin, contents: Contents | None) -> bool:
+    if state.holder(entry.session) != writer:
+        return False
+    for version, change in ((entry.was, -1), (entry.version, 1)):
+        if version is not None and (count := state.pinned.pop(version, 0) + change):
+            state.pinned[version] = count
+    if contents is not None:
+        contents.set_pin(entry.session, entry.version)
     return True
 
 

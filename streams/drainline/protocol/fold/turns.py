@@ -7,6 +7,7 @@ from drainline.protocol.entries import (
     Intent,
     Interrupt,
     Mark,
+    Move,
     Park,
     Result,
     Start,
@@ -32,8 +33,20 @@ def start(state: PartitionState, writer: str, entry: Start, _: Contents | None) 
     turn = _held_by(state, writer, entry.offset)
     if turn is None or turn.status in (HELD, UNRESOLVED) or turn is not state.head(turn.session):
         return False
+    version = state.parties[writer].version
+    if turn.version not in (None, version):
+        return False
+    state.bind(turn, version)
     state.block(turn, RUNNING, [])
     turn.attempt, turn.started_at, turn.wake_at = entry.attempt, entry.at, None
+    return True
+
+
+def move(state: PartitionState, writer: str, entry: Move, _: Contents | None) -> bool:
+    turn = _held_by(state, writer, entry.offset)
+    if turn is None or turn.version is None or turn.status == RUNNING:
+        return False
+    state.bind(turn, entry.version)
     return True
 
 

@@ -6,6 +6,8 @@ from functools import cached_property, partial
 
 from drainline.errors import InvalidInput
 from drainline.protocol import limits, tokens
+from drainline.protocol.decide import versions
+from drainline.protocol.decide.turns import Handoff
 from drainline.protocol.entries import Mark, Signal, Start, Wait
 from drainline.protocol.state import OpenTurn
 from drainline.protocol.trace import Trace
@@ -40,6 +42,11 @@ class Recorder:
     @property
     def replays(self) -> bool:
         return self.turn.attempt > 1 or self.turn.retry_of is not None
+
+    def moving(self) -> Handoff | None:
+        """Whether the turn must go elsewhere at its next step."""
+        state, contents = self._replica.state, self._replica.contents
+        return self._context.moving() or versions.handoff(state, contents, self.turn, at_step=True)
 
     def signals(self) -> list[Signal]:
         return self._replica.signals(self.turn)

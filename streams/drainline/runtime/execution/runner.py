@@ -158,7 +158,7 @@ class Runner:
                 activity.offer_cancel()
             # Long enough for the cancel to get from the handler's task to this branch.
             await calling.pause(self._context, 50)
-        while may_move and (handoff := self._context.moving()):
+        while may_move and (handoff := self._recorder.moving()):
             await activity.block(handoff)
         if activity.over:
             raise asyncio.CancelledError

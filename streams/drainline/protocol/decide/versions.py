@@ -1,0 +1,85 @@
+"""Which version runs a session's next turn. All of it goes by the policy in the journal."""
+
+from drainline.protocol import limits
+from drainline.protocol.contents import Contents
+from drainline.protocol.decide.turns import Handoff
+from drainline.protocol.entries import Move, Pin
+from drainline.protocol.policy import ABORT, ANY_VERSION, HANDOFF, STEPS
+from drainline.protocol.state import QUEUED, RUNNING, OpenTurn, PartitionState
+
+
+def version_for(state: PartitionState, contents: Contents, session: str) -> str | None:
+    """None in a pool that has only ever had one version."""
+    routing = state.policy.routing
+    if routing is None:
+        return None
+    if (turn := state.head(session)) and turn.version is not None:
+        return turn.version
+    return (contents.pin(session) if state.pinned else None) or routing.version_for(session)
+
+
+def move(state: PartitionState, contents: Contents, turn: OpenTurn) -> Move | None:
+    """Bind a started turn to the version that its session is routed to, if that can replay it.
+
+    Ask only when the turn is about to run or its version is cordoned. A rollback would otherwise
+    strand parked turns on a version that never ran them.
+    """
+    successor = _successor(state, contents, turn)
+    return Move(turn.offset, successor) if successor and turn.status != RUNNING else None
+
+
+def handoff(
+    state: PartitionState, contents: Contents, turn: OpenTurn, *, at_step: bool = False
+) -> Handoff | None:
+    """Whether the drain of its version stops a running turn, for another version to replay."""
+    for cordon in state.policy.cordons_of(turn.version):
+        due = cordon.overdue == HANDOFF or (at_step and STEPS in cordon.stages)
+        if due and _successor(state, contents, turn):
+            return Handoff(cordon.id)
+    return None
+
+
+def aborted(state: PartitionState) -> set[str]:
+    """The versions that have pinned sessions, and a drain whose deadline unpins those."""
+    return {v for v in state.pinned if any(c.overdue == ABORT for c in state.policy.cordons_of(v))}
+
+
+def unpin(state: PartitionState, contents: Contents, session: str) -> Pin | None:
+    doomed = aborted(state)
+    if doomed and (version := contents.pin(session)) in doomed:
+        return Pin(session, None, version)
+    return None
+
+
+def borrower(state: PartitionState, version: str) -> str | None:
+    """The writer of this version that last joined the partition, of those that offer to borrow."""
+    for writer, party in reversed(state.parties.items()):
+        willing = party.borrows and party.version == version
+        if willing and not state.policy.bars(party.worker, party.process):
+            return writer
+    return None
+
+
+def has_work(state: PartitionState, version: str) -> bool:
+    """Whether a turn of this partition may have to run on that version."""
+    routing = state.policy.routing
+    routed = routing is not None and version in (routing.current, routing.ramp)
+    return routed or version in state.bound or version in state.pinned
+
+
+def backlogged(state: PartitionState, on_their_way: int) -> bool:
+    """Whether borrowers are short of slots."""
+    if on_their_way + len(state.keepers) < limits.MAX_LENT_BACKLOG:
+        return False
+    heads = (state.head(s) for s, keeper in state.keepers.items() if state.parties[keeper].borrows)
+    waiting = sum(turn is not None and turn.status == QUEUED for turn in heads)
+    return on_their_way + waiting >= limits.MAX_LENT_BACKLOG
+
+
+def _successor(state: PartitionState, contents: Contents, turn: OpenTurn) -> str | None:
+    routing = state.policy.routing
+    if routing is None or turn.version is None:
+        return None
+    target = routing.version_for(turn.session)
+    able = not {turn.version, ANY_VERSION}.isdisjoint(routing.replays.get(target, ()))
+    return target if able and target != turn.version and not contents.pin(turn.session) else None

@@ -1,0 +1,65 @@
+"""That each turn runs on the version that it should, on one partition."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from drainline.verify.control import ControlLog
+from drainline.verify.records import Plain
+from drainline.verify.report import NO_FALSE_DRAINED, ONE_WRITER, Place
+from drainline.verify.routes import routed
+from drainline.verify.turn import Turn
+
+
+class Versions:
+    """A borrower reads acknowledgments late, so any policy since a turn's admission may apply."""
+
+    def __init__(self, control: ControlLog) -> None:
+        self._control = control
+        self._pins: dict[str, str] = {}
+        self.pinned: Counter[str] = Counter()
+
+    def set_pin(self, session: str, version: str | None) -> None:
+        if (old := self._pins.pop(session, None)) is not None:
+            self.pinned -= Counter([old])
+        if version is not None:
+            self._pins[session] = version
+            self.pinned[version] += 1
+
+    def pin(self, at: Place, entry: Plain) -> None:
+        if (had := self._pins.get(entry["session"])) != entry["was"]:
+            found = f"Session {entry['session']!r} was pinned to {had}, not {entry['was']}."
+            at.flag(NO_FALSE_DRAINED, "pin", found)
+        self.set_pin(entry["session"], entry["version"])
+
+    def start(self, at: Place, turn: Turn, version: str, policy: int) -> None:
+        if bound := turn.version or self._pins.get(turn.session):
+            right = bound == version
+        else:
+            right = any(target == version for target, _ in self._routes(turn, policy))
+        if not right:
+            due = f"it is bound to {bound}" if bound else "no policy routed it there"
+            found = f"Input {turn.offset} starts on version {version}, but {due}."
+            at.flag(ONE_WRITER, "wrong-version", found)
+        turn.version = version
+
+    def move(self, at: Place, turn: Turn, version: str, policy: int) -> None:
+        able = any(
+            target == version and (turn.version in replays or "*" in replays)
+            for target, replays in self._routes(turn, policy)
+        )
+        if not able or turn.runner or turn.session in self._pins:
+            found = (
+                f"Input {turn.offset} moves from version {turn.version} to {version}, but it is "
+                "running or pinned, or no policy routed it to a version that replays it."
+            )
+            at.flag(ONE_WRITER, "wrong-version", found)
+        turn.version = version
+
+    def _routes(self, turn: Turn, newest: int) -> Iterator[tuple[str | None, list[str]]]:
+        policies = self._control.policies
+        for number in range(min(newest, len(policies) - 1), min(turn.policy, newest) - 1, -1):
+            if (routing := policies[number]["routing"]) is None:
+                yield next(iter(self._control.rollout.declared), None), []
+            else:
+                target = routed(routing, turn.session)
+                yield target, routing["replays"][target]
