@@ -76,6 +76,7 @@ def _figures(result):
         "faults in all": result.faults.total(),
         "drains that said drained": result.drains.total(),
         "turns": len(result.evidence.heard),
+        "turns on the second version": sum(d.version == "v2" for d in result.evidence.completions),
         "effects": len(result.evidence.payments),
         "reruns of the handler": result.evidence.reruns,
         "problems": len(result.problems),

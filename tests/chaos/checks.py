@@ -46,7 +46,7 @@ def _drains(evidence):
     for verdict in evidence.verdicts:
         for run in evidence.runs:
             during = run.began < verdict.until and run.ended > verdict.since
-            if during and (run.session in verdict.sessions or run.pid == verdict.pid):
+            if during and (run.session in verdict.sessions or run.pid in verdict.pids):
                 times = evidence.fences.get(run.process, [])
                 zombie = any(run.began - _ZOMBIE < at < verdict.since for at in times)
                 if run.id in counted or not zombie:

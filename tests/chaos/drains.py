@@ -12,18 +12,18 @@ from drainline.protocol.homes import home
 from drainline.protocol.policy import HANDOFF, WAIT
 from drainline.runtime.tasks import persist
 
-KINDS = ("session", "partition", "worker", "pool")
+KINDS = ("session", "partition", "worker", "version", "pool")
 
 
 @dataclass
 class Verdict:
-    """A drain said that nothing of these sessions, or in this process, runs from `since` on."""
+    """A drain said that nothing of these sessions, or in these processes, runs from `since` on."""
 
     drain: str
     since: float
     until: float
     sessions: frozenset = frozenset()
-    pid: int | None = None
+    pids: frozenset = frozenset()
 
 
 class Drains:
@@ -34,11 +34,11 @@ class Drains:
 
     async def drain(self, kind, random):
         """False if it was refused, or was not done in time."""
-        scope, covers = self._choose(kind, random)
+        scope, covers = await self._choose(kind, random)
         linger, drained = random.uniform(0.5, 2), False
-        then = random.choice([WAIT, HANDOFF]) if kind == "worker" else WAIT
+        then = random.choice([WAIT, HANDOFF]) if kind in ("worker", "version") else WAIT
         terms = {"deadline": random.randint(1, 8), "on_deadline": then}
-        # Refused: the worker is the last one, or the session has yet to run a turn.
+        # Refused: it is the last worker, a version in use, or a session that has had no turn.
         with suppress(Unavailable, OverBudget, InvalidInput):
             report = await self._operator.drain(**scope, **terms, wait_timeout=20)
             if drained := report.result == DRAINED:
@@ -58,11 +58,16 @@ class Drains:
 
         await persist(lift, "lift the drains")
 
-    def _choose(self, kind, random):
+    async def _choose(self, kind, random):
         session, post = random.choice(self._sessions), random.choice(self._workers)
         if kind == "worker":
             # A drain covers the process that has said hello, so one that is starting is not judged.
-            return {"worker": post.name}, {"pid": post.service.process.pid if post.ready else None}
+            return {"worker": post.name}, {"pids": _pids([post])}
+        if kind == "version":
+            version = await persist(self._retire_one, "roll back")
+            return {"version": version}, {
+                "pids": _pids(p for p in self._workers if p.version == version)
+            }
         if kind == "session":
             return {"session": session}, {"sessions": frozenset([session])}
         if kind == "pool":
@@ -70,3 +75,14 @@ class Drains:
         partition = home(session, self._partitions)
         sessions = frozenset(s for s in self._sessions if home(s, self._partitions) == partition)
         return {"partitions": [partition]}, {"sessions": sessions}
+
+    async def _retire_one(self):
+        """End any ramp, and return the version that is not current."""
+        current = (await self._operator.rollout(since=0)).current
+        with suppress(InvalidInput):
+            await self._operator.promote(current)
+        return "v2" if current == "v1" else "v1"
+
+
+def _pids(posts):
+    return frozenset(post.service.process.pid for post in posts if post.ready)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
+from drainline.errors import InvalidInput
 from drainline.ops.operator import Operator
+from drainline.ports import Unavailable
 from drainline.runtime.tasks import background
 from tests.chaos import checks, faults, site
 from tests.chaos.drains import KINDS, Drains
@@ -18,9 +20,10 @@ from tests.chaos.load import Load
 WORKERS, LEDGERS = ("w1", "w2", "w3"), ("l1", "l2")
 ROUTES = len(WORKERS) + len(LEDGERS)
 LANES = {"workers": 14, "ledgers": 30, "network": 16, "commits": 12, "brokers": 25, "drains": 10}
+LANES["rollouts"] = 15
 """Each lane has one fault at a time, and then a pause of up to this many seconds."""
 
-_GENTLE = {"brokers", "commits"}
+_GENTLE = {"brokers", "commits", "rollouts"}
 """Lanes that must not even interrupt a turn whose start is committed."""
 _SESSIONS, _PARTITIONS = 48, 6
 _LEASE = "6s"
@@ -44,7 +47,7 @@ async def run(cluster, folder, seed, seconds, lanes=LANES, say=print):
         Operator.on_log(pool.log, pool.pool) as operator,
         background() as spawn,
     ):
-        chaos = _Chaos(cluster, pool, operator, seed, say)
+        chaos = _Chaos(cluster, pool, operator, seed, say, "rollouts" in lanes)
         spawn(chaos.watch())
         await chaos.storm(spawn, seconds, lanes)
         evidence = await collect(pool, chaos.load, chaos.workers, chaos.drains.verdicts)
@@ -55,10 +58,16 @@ async def run(cluster, folder, seed, seconds, lanes=LANES, say=print):
 
 
 class _Chaos:
-    def __init__(self, cluster, pool, operator, seed, say):
+    def __init__(self, cluster, pool, operator, seed, say, versioned):
+        self._operator = operator
         self._cluster, self._pool, self._seed, self._say = cluster, pool, seed, say
         routes = iter(cluster.routes)
-        self.workers = [site.worker(pool, n, next(routes), "--lease", _LEASE) for n in WORKERS]
+        self.workers = [
+            site.worker(pool, name, next(routes), "--lease", _LEASE, version=version)
+            for name, version in zip(
+                WORKERS, ("v1", "v1", "v2" if versioned else "v1"), strict=True
+            )
+        ]
         self._ledgers = [site.ledger(pool, n, next(routes)) for n in LEDGERS]
         self.load = Load(pool.client, seed, _SESSIONS)
         self.drains = Drains(operator, _PARTITIONS, list(self.load.sent), self.workers)
@@ -83,6 +92,9 @@ class _Chaos:
             "commits": self._on(self.workers, "a worker", faults.COMMIT),
             "brokers": [partial(self._on_brokers, name) for name in faults.BROKER],
             "drains": [partial(self._drain, kind) for kind in KINDS],
+            "rollouts": [
+                partial(self._roll, how) for how in ("ramp", "ramp", "promote", "rollback")
+            ],
         }
         tasks = [spawn(self._lane(name, moves[name])) for name in lanes]
         await asyncio.sleep(seconds)
@@ -123,6 +135,14 @@ class _Chaos:
         await faults.BROKER[name](self._cluster, random)
         self.struck[f"{name} a broker"] += 1
         self._tell("the brokers are in sync")
+
+    async def _roll(self, how, random):
+        """Refused if that version's only worker is away, or it is being drained."""
+        with suppress(Unavailable, InvalidInput):
+            current = (await self._operator.rollout(since=0)).current
+            other = "v2" if current == "v1" else "v1"
+            operands = {"ramp": (other, random.choice([25, 50, 75])), "promote": (other,)}
+            self._tell((await getattr(self._operator, how)(*operands.get(how, ()))).detail)
 
     async def _drain(self, kind, random):
         self._tell(f"drain a {kind}")

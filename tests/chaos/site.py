@@ -21,7 +21,8 @@ _ROOT = Path(__file__).parents[2]
 class Post:
     """A worker or a ledger, through all its restarts. Only a fault may end its process."""
 
-    def __init__(self, pool, name, arguments, route):
+    def __init__(self, pool, name, arguments, route, version=None):
+        self.version = version
         self.name, self.route, self._pool, self._arguments = name, route, pool, arguments
         self.busy = asyncio.Lock()
         """Held by the fault that is at work here."""
@@ -53,8 +54,9 @@ class Post:
             raise AssertionError(f"{self.name} exited by itself:\n{self.service.output[-2000:]}")
 
 
-def worker(pool, name, route=(), *options):
-    return Post(pool, name, ["worker", "tests.chaos.agent:pool", "--name", name, *options], route)
+def worker(pool, name, route=(), *options, version="v1"):
+    options = "--name", name, "--version", version, *options
+    return Post(pool, name, ["worker", "tests.chaos.agent:pool", *options], route, version)
 
 
 def ledger(pool, name, route=()):

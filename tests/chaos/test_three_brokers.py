@@ -132,7 +132,7 @@ def test_the_comparison_notices_a_payment_that_is_not_the_turns(result):
 def test_the_comparison_notices_a_false_drained(result, scope):
     counted = {output["run"] for output in result.evidence.heard.values()}
     run = next(run for run in result.evidence.runs if run.id in counted)
-    covers = {"pid": run.pid} if scope == "worker" else {"sessions": {run.session}}
+    covers = {"pids": {run.pid}} if scope == "worker" else {"sessions": {run.session}}
     verdict = Verdict("d0", (run.began + run.ended) / 2, run.ended + 1, **covers)
     problems = checks.problems(replace(result.evidence, verdicts=[verdict]))
     assert any(problem.startswith("d0 was drained") and run.id in problem for problem in problems)

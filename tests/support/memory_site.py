@@ -39,6 +39,8 @@ class Line(MemoryLog):
         super().__init__(cluster)
         self.up, self.followed = asyncio.Event(), []
         self.up.set()
+        self.lag = {}
+        """Seconds by which each topic's records are late."""
 
     async def hop(self):
         await asyncio.sleep(0)
@@ -50,16 +52,27 @@ class Line(MemoryLog):
 
         def noting(topic, partition, offset):
             self.followed.append((topic.partition(".")[2], offset))
-            return follow(topic, partition, offset)
+            feed = follow(topic, partition, offset)
+            fetch = feed.next
+
+            async def late():
+                fetched = await fetch()
+                if topic in self.lag:
+                    await asyncio.sleep(self.lag[topic])
+                return fetched
+
+            feed.next = late
+            return feed
 
         reader.follow = noting
         return reader
 
 
 class Worker:
-    def __init__(self, site, name, process):
+    def __init__(self, site, name, process, version="default", pool=None):
+        self._pool = pool or site.pool
         self.line, self._stop, self.ready = Line(site.cluster), asyncio.Event(), asyncio.Event()
-        self.task = site.spawn(self._run(site, Identity(name, process)))
+        self.task = site.spawn(self._run(site, Identity(name, process, version)))
 
     async def stop(self):
         self._stop.set()
@@ -67,7 +80,7 @@ class Worker:
 
     async def _run(self, site, identity):
         async with open_control(self.line, site.names) as control:
-            parts = site.pool, identity, self.line, control, MemoryStore(), site.clock
+            parts = self._pool, identity, self.line, control, MemoryStore(), site.clock
             times = {"lease_ms": 60_000, "grace_ms": 1000}
             await serve(*parts, **times, stop=self._stop, on_ready=self.ready.set)
 
@@ -93,9 +106,12 @@ class Site:
         """Cancel the task to kill it."""
         return self.spawn(self._run_ledger(paced))
 
-    async def start(self, *names):
+    async def start(self, *names, version="default", pool=None):
         """Start workers, and wait until they have said hello."""
-        started = [Worker(self, n, f"{n}-{len(self.workers) + i}") for i, n in enumerate(names)]
+        started = [
+            Worker(self, n, f"{n}-{len(self.workers) + i}", version, pool)
+            for i, n in enumerate(names)
+        ]
         self.workers += started
         for worker in started:
             await worker.ready.wait()

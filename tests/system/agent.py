@@ -38,6 +38,8 @@ async def count(turn):
         note("started", turn=turn.id, attempt=turn.attempt)
     if "gate" in orders:
         await gate(orders["gate"])
+    if "ask" in orders:
+        await turn.wait_for(orders["ask"])
     await asyncio.sleep(orders.get("seconds", orders.get("pause", 0)))
     if "block" in orders:
         await asyncio.create_task(block(orders["block"]))

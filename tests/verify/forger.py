@@ -80,9 +80,9 @@ class Forger:
             return control.state.policy()
 
     async def claim(self, writer="x", **changes):
-        await self.command("hello", worker=writer, process=writer, writer=writer, version="v")
+        await self.command("hello", worker=writer, process=writer, writer=writer, version="default")
         state = await self.state()
-        claim = Claim(state.epoch + 1, writer, writer, "v", state.owner, await self.policy())
+        claim = Claim(state.epoch + 1, writer, writer, "default", state.owner, await self.policy())
         return await self.write(replace(claim, **changes), writer=writer)
 
     async def send(self, turn_id="t", session=SESSION, **fields):
@@ -104,7 +104,9 @@ class Forger:
         return offset
 
     async def publish(self, offset, outcome="completed", turn_id="t", key=None, **changes):
-        event = Completion("e", SESSION, turn_id, outcome, 0, offset, 0, 1, "x", "v", attempt=1)
+        event = Completion(
+            "e", SESSION, turn_id, outcome, 0, offset, 0, 1, "x", "default", attempt=1
+        )
         event = replace(event, **changes)
         value = events.encode_completion(event, "json")
         return await self.append(self.names.completions, value, key or event.session.encode())

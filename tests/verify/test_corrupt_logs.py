@@ -111,6 +111,36 @@ async def journal_is_deleted_past_its_checkpoints(f):
     return NAMES.journal, end
 
 
+@breaks(WRITER, "wrong-version", "unrouted", "started", "pinned")
+async def turn_starts_on_the_wrong_version(f, how):
+    offset = await f.start() if how == "started" else await f.admit()
+    if how == "pinned":
+        return NAMES.journal, await f.write(e.Pin(SESSION, "v2", None), e.Start(offset, 1, 0))
+    await f.write(e.Offer("y", "y", "v2"), writer="y")
+    await f.write(e.Lend(SESSION, "y"))
+    return NAMES.journal, await f.write(e.Start(offset, 2, 0), writer="y")
+
+
+@breaks(WRITER, "wrong-version")
+async def turn_moves_to_a_version_that_cannot_replay_it(f):
+    return NAMES.journal, await f.write(
+        e.Interrupt(offset := await f.start(), None), e.Move(offset, "v2")
+    )
+
+
+@breaks(WRITER, "not-holder", True, False)
+async def loan_is_misread(f, stands):
+    offset = await f.admit()
+    await f.write(e.Offer("y", "y", "default"), *[] if stands else [e.Withdraw()], writer="y")
+    await f.write(e.Lend(SESSION, "y"))
+    return NAMES.journal, await f.write(e.Start(offset, 1, 0), writer="x" if stands else "y")
+
+
+@breaks(DRAINED, "pin")
+async def pin_is_miscounted(f):
+    return NAMES.journal, await f.write(e.Pin(SESSION, None, "v2"))
+
+
 @breaks(WRITER, "not-at-rest", e.Drop(SESSION), e.Image(SESSION, 1))
 async def session_is_replaced_under_its_turn(f, entry):
     await f.start()

@@ -85,7 +85,7 @@ async def test_the_report_says_what_it_covered_and_what_not(log, forger):
 
 async def test_lost_races_and_late_fences_are_legal(log, forger):
     state = await forger.state()
-    late = Claim(state.epoch, "y", "y", "v", None, state.policy)
+    late = Claim(state.epoch, "y", "y", "default", None, state.policy)
     await forger.write(late, Beat(), Fenced("gone"), Inherit(["gone"], ["s"]), writer="y")
     first = await forger.run()
     again = await forger.admit(at=10)  # The dedup window has just ended.
