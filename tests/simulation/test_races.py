@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -16,9 +17,9 @@ from tests.simulation.clients import Clients
 from tests.simulation.faults import Trap
 from tests.simulation.history import NEVER, History
 from tests.simulation.loop import VirtualLoop
-from tests.simulation.network import NAMES, Writer, read_batch
+from tests.simulation.network import NAMES, Clock, Writer, read_batch
 from tests.simulation.scenario import choose
-from tests.simulation.workload import make_pool
+from tests.simulation.workload import SESSIONS, home, make_pool
 from tests.simulation.world import World
 
 
@@ -109,6 +110,27 @@ def test_a_handler_hears_of_no_interruption_whose_commit_is_lost(world):
     )
     assert not world.traps
     assert next(cancels, NEVER) < history.runs[0].ended < NEVER
+
+
+def test_a_borrower_whose_clock_is_behind_sleeps_without_spinning(world, monkeypatch):
+    skews = iter([0, 5000])
+    monkeypatch.setattr("tests.simulation.world.Clock", lambda loop, _: Clock(loop, next(skews)))
+    world.settings = replace(world.settings, hooks=False)
+    session = next(s for s in SESSIONS if home(s, world.settings.partitions) == 1)
+
+    async def script():
+        async with initialised(world):
+            for version in ("v1", "v2"):
+                world.start(version=version)
+                await asyncio.sleep(1)
+            plan = [{"nap": {"kind": "sleep", "takes": 8, "fatal": True}}]
+            Clients(world).request("turn", session, "t", input={"number": 0, "plan": plan})
+            await asyncio.sleep(20)
+
+    world.loop.run(script(), 100_000)
+    entries = [e for w in world.history.on(NAMES.journal) for e in read_batch(w.record).entries]
+    kinds = [type(entry).__name__ for entry in entries]
+    assert [kinds.count(kind) for kind in ("Lend", "Start", "Finish")] == [2, 2, 1]
 
 
 def test_two_holders_deadlines_fold_alike_in_either_order():

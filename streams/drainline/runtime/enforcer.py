@@ -91,6 +91,13 @@ class Enforcer:
         fresh = signals[turn.signals_seen :]
         return any(trace.answer_for(wait, fresh) for wait in trace.waits.values())
 
+    def due_by_lenders_clock(self, session: str) -> bool:
+        """Whether the owner would lend the session straight back."""
+        turn = self.replica.state.head(session)
+        if turn is None or turn.status != PARKED or turn.wake_at is None:
+            return False
+        return turn.wake_at <= self.replica.lenders_time
+
     def watch(self, turn: OpenTurn) -> None:
         """Make sure of a look at the turn when its ttl or its wait runs out."""
         if (due := _due(turn)) is not None:

@@ -45,6 +45,8 @@ class Replica:
         """Input that an owner or a borrower may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
+        self.lenders_time = 0
+        """The same by the owner's clock, which may be ahead of this one."""
         self.timing_out: dict[str, None] = {}
         """The sessions with a running turn that waits for `input_read_at` to move on."""
         self.lending: set[str] = set()
@@ -189,7 +191,9 @@ class Replica:
     def _note_loan(self, lender: str, entry: Lend) -> None:
         if lender == self.writer:
             self.lending.discard(entry.session)
-        self.input_read_at = max(self.input_read_at, entry.input_read_at)
+        self.lenders_time = max(self.lenders_time, entry.input_read_at)
+        read_at = min(entry.input_read_at, self._context.clock.now())
+        self.input_read_at = max(self.input_read_at, read_at)
         self.suspect_below = max(self.suspect_below, entry.suspect_below)
 
     def _save(self) -> None:

@@ -121,7 +121,7 @@ class Scheduler:
             if turn is not None:
                 self._ready[session] = replica
                 self._fill()
-            elif not (replica.owns or hook):
+            elif not (replica.owns or hook or enforcer.due_by_lenders_clock(session)):
                 replica.write(Return(session))
         elif hook:
             # Unless a new writer is about to claim what its process had, and nothing moves.
