@@ -10,7 +10,7 @@ import pytest
 from tests.simulation.sabotage import SABOTAGES
 from tests.simulation.scenario import choose, simulate
 
-SEEDS = 60
+SEEDS = 200
 SEARCH = 300
 
 MUST_OCCUR = """
@@ -35,6 +35,7 @@ MUST_OCCUR = """
 """
 
 
+@pytest.mark.timeout(600)
 def test_the_guarantees_hold_through_every_kind_of_fault():
     counts = Counter()
     for seed in range(SEEDS):

@@ -113,7 +113,7 @@ def key_ignores_the_turn(patch):
 # Operators.
 
 
-@caught_as("false result", seed=0, plans=0.9)
+@caught_as("false result", seed=3, plans=0.9)
 def every_verdict_is_a_yes(patch):
     def on_verdicts(real, *args):
         results, ending = real(*args)
@@ -122,7 +122,7 @@ def every_verdict_is_a_yes(patch):
     wrap(patch, enforcer, "on_verdicts", on_verdicts)
 
 
-@caught_as("verify: verdict", seed=0, plans=0.9)
+@caught_as("verify: verdict", seed=5, plans=0.9)
 def verdict_to_abort_is_ignored(patch):
     wrap(patch, enforcer, "on_verdicts", lambda real, *args: (real(*args)[0], None))
 
@@ -132,7 +132,7 @@ def retry_forgets_its_trace(patch):
     patch.setattr(contents, "carried_into_retry", lambda *_: [])
 
 
-@caught_as("wrong retry", seed=5, plans=0.9)
+@caught_as("wrong retry", seed=0, plans=0.9)
 def completed_turn_is_retried(patch):
     def finish(real, self, turn, entry):
         real(self, turn, replace(entry, outcome="failed"))
@@ -152,7 +152,7 @@ def signal_answers_every_wait(patch):
     patch.setattr(Trace, "answer_for", answer_for)
 
 
-@caught_as("signal ignored", seed=0, plans=0.9, concurrency=1, skew_ms=0)
+@caught_as("signal ignored", seed=20, plans=0.9, concurrency=1, skew_ms=0)
 def wait_times_out_past_unread_input(patch):
     async def input_read(self, end):
         pass

@@ -65,7 +65,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=22, weather="storm")
+@caught_as("not the owner", seed=40, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:
@@ -93,7 +93,7 @@ def claim_ignores_the_policy(patch):
     patch.setitem(fold._RULES, Claim, claim)
 
 
-@caught_as("not the holder", seed=27, plans=0)
+@caught_as("not the holder", seed=6, plans=0)
 def owner_expires_a_keepers_turn(patch):
     def review(real, self, replica, sessions=None):
         real(self, replica, sessions)
@@ -124,7 +124,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=98, weather="storm", plans=0)
+@caught_as("broken run", seed=7, weather="storm", plans=0)
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, enforcer, seat, attempt):
         if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):
@@ -172,7 +172,7 @@ def completed_turn_drops_its_changes(patch):
 # Drains.
 
 
-@caught_as("admitted past a cordon", seed=24, plans=0)
+@caught_as("admitted past a cordon", seed=230, plans=0)
 def acknowledgment_overtakes_admissions(patch):
     def pack(real, self, transaction, partition, draft):
         draft.entries.sort(key=lambda item: not isinstance(item[0], Acknowledge))

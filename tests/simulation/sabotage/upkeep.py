@@ -7,7 +7,7 @@ from drainline.runtime.local_fold import LocalFold
 from tests.simulation.sabotage.registry import caught_as, wrap
 
 
-@caught_as("wrong state", seed=6, upkeep=True, weather="storm")
+@caught_as("wrong state", seed=30, upkeep=True, weather="storm")
 def checkpoint_leaves_sessions_out(patch):
     def images_of(real, stored):
         return (image for image in real(stored) if image.turns or image.session[0] != "q")

@@ -9,7 +9,7 @@ from drainline.runtime.replica import Replica
 from tests.simulation.sabotage.registry import caught_as, wrap
 
 
-@caught_as("verify: wrong-version", seed=0, rollouts=True)
+@caught_as("verify: wrong-version", seed=4, rollouts=True)
 def owner_runs_every_new_turn(patch):
     def version_for(real, state, contents, session):
         turn = state.head(session)
@@ -18,7 +18,7 @@ def owner_runs_every_new_turn(patch):
     wrap(patch, versions, "version_for", version_for)
 
 
-@caught_as("wrong version", seed=0, rollouts=True, pin="session")
+@caught_as("wrong version", seed=22, rollouts=True, pin="session")
 def pins_are_ignored(patch):
     def version_for(real, state, contents, session):
         turn, routing = state.head(session), state.policy.routing
@@ -27,7 +27,7 @@ def pins_are_ignored(patch):
     wrap(patch, versions, "version_for", version_for)
 
 
-@caught_as("verify: wrong-version", seed=0, rollouts=True, pin="turn", replays=False, plans=0.9)
+@caught_as("verify: wrong-version", seed=38, rollouts=True, pin="turn", replays=False, plans=0.9)
 def any_version_replays(patch):
     def successor(state, contents, turn):
         target = state.policy.routing and state.policy.routing.version_for(turn.session)
@@ -36,17 +36,17 @@ def any_version_replays(patch):
     patch.setattr(versions, "_successor", successor)
 
 
-@caught_as("verify: wrong-version", seed=0, rollouts=True)
+@caught_as("verify: wrong-version", seed=4, rollouts=True)
 def ramp_takes_every_session(patch):
     patch.setattr(Routing, "version_for", lambda self, _: self.ramp or self.current)
 
 
-@caught_as("not the holder", seed=0, rollouts=True)
+@caught_as("not the holder", seed=4, rollouts=True)
 def lender_goes_on_as_holder(patch):
     patch.setattr(Replica, "holds", lambda self, s: self.state.holder(s) == self.writer)
 
 
-@caught_as("drained with pinned work", seed=0, rollouts=True, pin="session", weather="storm")
+@caught_as("drained with pinned work", seed=110, rollouts=True, pin="session", weather="storm")
 def drained_with_pinned_work(patch):
     def blockers(real, drain, frontier, input_start):
         bare = frontier and replace(frontier, bound={}, pinned={}, holders=[])
@@ -55,7 +55,7 @@ def drained_with_pinned_work(patch):
     wrap(patch, evidence, "_blockers", blockers)
 
 
-@caught_as("killed too often", seed=0, rollouts=True, weather="poison")
+@caught_as("killed too often", seed=449, rollouts=True, weather="poison")
 def borrowers_death_casts_no_suspicion(patch):
     def lend(real, self, *arguments):
         self.suspect_below = 0
