@@ -208,6 +208,73 @@ async def test_a_parked_turn_moves_only_when_it_wakes(site, deploy):
     assert await resume(spared) == "v1"
 
 
+async def test_a_rollback_strands_no_turn_on_a_version_that_never_ran_it(site, deploy):
+    await deploy("v1")
+    new = await deploy("v2", replays="v1")
+    parked = await park(site)
+    await promote(site, "v2")
+    await new.stop()
+    await parked.signal("ok", True)
+    assert "signal 'ok' has arrived" in " ".join((await site.operator.why("s")).sentences)
+    await site.operator.rollback()
+    assert (await parked.result()).output == "v1"
+
+
+async def test_a_dead_worker_that_held_nothing_is_missed(site, deploy):
+    site.lease_ms = 400
+    await deploy("v1", "a")
+    await deploy("v1", "b")
+    await site.owners("a", "b")
+    spare = await deploy("v2")
+    spare.line.up.clear()
+
+    async def missed():
+        return [worker.name for worker in (await site.operator.status()).workers] == ["a", "b"]
+
+    await eventually(missed)
+    with pytest.raises(InvalidInput, match="no live worker"):
+        await site.operator.promote("v2")
+
+
+@pytest.mark.parametrize("forgetful", ["v1", "v2"])
+async def test_a_session_expires_by_its_own_versions_ttl_whoever_owns_it(site, deploy, forgetful):
+    for version in ("v1", "v2"):
+        await deploy(version, session_ttl="1ms" if version == forgetful else None)
+    session = site.session_on((await site.owners("v1", "v2")).index("v2"))
+    await version_of(site, session)
+    await eventually(lambda: _returned(site, session))
+    await site.operator.trim(checkpoint=True)  # It sweeps first.
+    assert ((await site.client.session(session)).used_at is None) == (forgetful == "v1")
+
+
+async def _returned(site, session):
+    await site.operator.trim(checkpoint=True)
+    return all(site.fold(partition).at_rest(session) for partition in range(site.partitions))
+
+
+async def test_a_canary_with_no_free_slot_holds_up_no_other_version(site, deploy):
+    await deploy("v1")
+    await deploy("v2", concurrency=1)
+    partition = (await site.owners("v1", "v2")).index("v2")
+    await promote(site, "v2")
+    stuck = await site.client.submit(site.session_on(partition, "stuck"), "block", turn_id="stuck")
+    await site.until_turn("stuck", "running")
+    queued = await site.client.submit(site.session_on(partition, "queued"), "hi", turn_id="queued")
+    await site.until_turn("queued", "queued")
+    await site.operator.rollback()
+    assert (await queued.result()).output == "v1"
+    await stuck.cancel()
+    assert (await stuck.result()).outcome == "cancelled"
+
+
+async def test_a_session_that_an_idle_hook_keeps_on_loan_can_be_deleted(site, deploy):
+    await deploy("v1", hooked=True)
+    await deploy("v2", hooked=True)
+    await version_of(site, lent := site.session_on((await site.owners("v1", "v2")).index("v2")))
+    assert [result.result for result in await site.operator.delete_sessions(lent)] == ["done"]
+    assert [session.exit_reason for session in site.hooks] == ["deleted"]
+
+
 async def test_a_borrower_keeps_a_hook_open_between_turns(site, deploy):
     await deploy("v1", hooked=True)
     await deploy("v2", hooked=True)
@@ -228,7 +295,7 @@ async def test_a_lent_session_is_not_busy_once_its_client_has_the_outcome(site, 
 
 
 async def test_input_pauses_while_borrowers_are_short_of_slots(site, deploy, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LENT_BACKLOG", 3)
+    monkeypatch.setattr(limits, "MAX_BACKLOG", 3)
     await deploy("v1", concurrency=1)
     await deploy("v2")
     partition = (await site.owners("v1", "v2")).index("v2")

@@ -144,7 +144,7 @@ def with_field(**fields):
         (lambda data: data[:-60], "Line 2 .* not JSON"),
         (lambda data: data + b"\xff", "not utf-8 text"),
         (lambda data: data + data, "also on line 2"),
-        (lambda data: b'{"turn_id": 1}', "No export begins so"),
+        (lambda data: b'{"turn_id": 1}', "begins with a format number"),
         (lambda data: data.replace(b'export":1', b'export":2'), "newer Drainline"),
         (with_field(token=5), "Line 3 .* token"),
         (with_field(token=str(2**63 - 1)), "token"),
@@ -212,3 +212,23 @@ async def test_a_bad_order_is_refused_and_the_worker_serves_on():
         results = await ordering.deliver(mem.operator._linked(), parcels)
         assert [result.result for result in results] == ["refused"] * len(parcels)
         assert (await mem.client.ask("s", "hello")).output["token"] < 2**48
+
+
+async def test_an_import_compares_sessions_by_value(running):
+    operator = running.operator
+    for session in ("kept", "deleted"):
+        await running.client.ask(session, "hi", turn_id="t")
+    await operator.delete_sessions("deleted")
+    await operator.export_sessions(file := io.BytesIO())
+    rows = [json.loads(line) for line in file.getvalue().splitlines()]
+
+    async def results():
+        text = "\n".join(json.dumps(row, sort_keys=True) for row in rows)
+        return {
+            r.session: r.result for r in await operator.import_sessions(io.BytesIO(text.encode()))
+        }
+
+    await results()  # The first raises the partition's tokens.
+    assert await results() == {"kept": "unchanged", "deleted": "unchanged"}
+    next(row for row in rows if row.get("session") == "kept")["state"]["count"] = 7
+    assert await results() == {"kept": "refused", "deleted": "unchanged"}

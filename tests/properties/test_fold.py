@@ -43,6 +43,7 @@ def candidates(dice, state, contents, writer):
     yield e.Return(session), 1
     yield e.Offer(writer, writer, "v"), 1
     yield e.Withdraw(), 0.5
+    yield e.Recall(session), 0.2
     yield e.Lend(session, pick(others)), 2
     yield e.Pin(session, pick(["v", None]), contents.pin(session)), 1
     yield e.Move(offset, pick("vvw")), 0.5

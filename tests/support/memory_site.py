@@ -81,7 +81,7 @@ class Worker:
     async def _run(self, site, identity):
         async with open_control(self.line, site.names) as control:
             parts = self._pool, identity, self.line, control, MemoryStore(), site.clock
-            times = {"lease_ms": 60_000, "grace_ms": 1000}
+            times = {"lease_ms": site.lease_ms, "grace_ms": 1000}
             await serve(*parts, **times, stop=self._stop, on_ready=self.ready.set)
 
 
@@ -96,7 +96,7 @@ class Site:
         self.cluster.create_topics(self.names, partitions)
         self.log, self.line = MemoryLog(self.cluster), Line(self.cluster)
         self.client, self.operator = Client.on_log(self.log, "p"), Operator.on_log(self.line, "p")
-        self.workers, self.tasks = [], []
+        self.workers, self.tasks, self.lease_ms = [], [], 60_000
 
     def spawn(self, work):
         self.tasks.append(asyncio.create_task(work))

@@ -65,11 +65,17 @@ async def test_a_version_is_ramped_promoted_rolled_back_and_drained(deploy):
         report = json.loads((await pool.command(*drain, "--json")).splitlines()[-1])
         assert "is cordoned" in await pool.command("rollout", "rollback", status=1)
         old.kill()
+
+        async def forgotten():
+            status = await pool.status()
+            return ([worker.name for worker in status.workers], status.drains) == (["v2-a"], [])
+
+        await eventually(forgotten, "the roll call to miss v1")
         await load.progress()
     assert [each for each in await pool.completions() if each.attempt > 1] == [done]
     checked = await verify(pool.log, pool.pool)
     assert (checked.violations, checked.drains) == ([], [report["id"]])
-    assert "Fenced writer" not in new.output
+    assert "refused" not in new.output
 
 
 async def test_a_frozen_borrower_is_replaced_and_an_owners_death_interrupts_none(deploy):

@@ -163,16 +163,24 @@ async def rollout(rig):
     # A canary borrows, takes over a parked turn and pins sessions, and is rolled back and drained.
     await rig.send(moved := session_on(0, "replayed"), "ask", turn_id="moved")
     await rig.reaches(moved, "waiting")
-    await rig.start("canary", "v2", pin="session", replays="*")
+    await rig.start("canary", "v2", _hook, pin="session", replays="*")
+    await rig.until(lambda: len({state.owner for state in rig.states} - {None}) == PARTITIONS)
     await rig.command("ramp", version="v2", percent=100)
     await rig.acknowledged()
     await rig.request(moved, "cancel", "moved")
     for partition in range(PARTITIONS):
         await rig.send(session_on(partition, "pinned"))
     await rig.idle()
+    [lender] = (state for state in rig.states if "canary" not in state.owner)
+    await rig.order(lender.partition, "delete", lent := session_on(lender.partition, "pinned"))
+    await rig.until(lambda: lent not in lender.keepers)
     await rig.command("rollback")
     drain = await rig.command("drain", version="v2", deadline=0, on_deadline="abort")
     await rig.drained(drain)
     await rig.stop("canary")
     await rig.command("uncordon", drain=drain)
     await rig.acknowledged()
+
+
+async def _hook(session):
+    yield

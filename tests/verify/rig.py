@@ -95,7 +95,7 @@ class Rig:
         self.gates = self.agent.gates
         self.workers = {}
 
-    async def start(self, name, version="default", **declared):
+    async def start(self, name, version="default", hook=None, **declared):
         log, stop, ready = (
             UnevenLog(self.cluster, self.log.chance),
             asyncio.Event(),
@@ -104,6 +104,8 @@ class Rig:
         identity = Identity(name, f"{name}-{len(self.workers)}", version)
         pool = Pool(NAMES.pool, dedup_window="1h", **declared)
         pool.handler(self.agent.handle)
+        if hook is not None:
+            pool.session(hook)
         options = {"lease_ms": 400, "grace_ms": 5000, "stop": stop, "on_ready": ready.set}
         run = serve(pool, identity, log, self.control, MemoryStore(), self.clock, **options)
         self.workers[name] = log, stop, self.spawn(run)

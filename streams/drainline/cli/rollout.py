@@ -1,5 +1,7 @@
 """`rollout`: decide which version gets new turns, and compare versions."""
 
+import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -66,10 +68,10 @@ def rollout(
 
 
 def _percent(text: str) -> float:
-    try:
-        return float(text.strip().removesuffix("%"))
-    except ValueError:
-        raise typer.BadParameter(f"{text!r:.40} is no percentage. Give one such as 25.") from None
+    with suppress(ValueError):
+        if math.isfinite(percent := float(text.strip().removesuffix("%"))):
+            return percent
+    raise typer.BadParameter(f"{text!r:.40} is no percentage. Give one such as 25.")
 
 
 def _print_report(report: "RolloutReport") -> None:

@@ -7,12 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from drainline.errors import InvalidInput
+
 File = str | os.PathLike[str] | BinaryIO
 
 
 @contextmanager
 def reading(file: File) -> Iterator[BinaryIO]:
     if isinstance(file, str | os.PathLike):
+        if not Path(file).exists():
+            raise InvalidInput(
+                f"There is no file {file}. Make one with `drainline session export`."
+            )
         with open(file, "rb") as opened:
             yield opened
     else:
@@ -34,7 +40,7 @@ def writing(file: File) -> Iterator[BinaryIO]:
     try:
         handle, name = tempfile.mkstemp(dir=path.parent, prefix=".drainline-")
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise InvalidInput(f"Cannot write {path}: {error.strerror}. Name another file.") from None
     try:
         with open(handle, "wb") as opened:
             yield opened

@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from drainline.ops.remedies import UnresolvedTurn
+from drainline.ops.versions import stranded, versions_in_use
 from drainline.protocol import evidence
 from drainline.protocol.control.restrictions import Deadline, Restriction, Stage
 from drainline.protocol.control.state import ControlState
@@ -95,6 +96,8 @@ def assess(
             f"The partition has over {TURNS_LISTED} open turns, so more may be held than are "
             f"shown. `drainline turns {pool} --open` lists them all."
         )
+    if scope.kind == VERSION:
+        warnings += stranded(pool, versions_in_use(state, known), only=scope.name)
     return DrainReport(
         drain.id,
         scope,

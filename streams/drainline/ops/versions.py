@@ -77,7 +77,7 @@ def versions_in_use(
     return rows
 
 
-def stranded(pool: str, versions: list[VersionStatus]) -> Iterator[str]:
+def stranded(pool: str, versions: list[VersionStatus], only: str | None = None) -> Iterator[str]:
     """A warning for each version that has work and no worker, in a pool of several."""
     for each in versions if len(versions) > 1 else ():
         work = [
@@ -85,7 +85,7 @@ def stranded(pool: str, versions: list[VersionStatus]) -> Iterator[str]:
             each.open and some(each.open, "started turn"),
             each.pinned and f"the turns of {some(each.pinned, 'pinned session')}",
         ]
-        if any(work) and not each.workers:
+        if any(work) and not each.workers and only in (None, each.version):
             waiting = " and ".join(str(part) for part in work if part)
             yield f"Version {each.version} has no worker, so {waiting} must wait. " + remedy(
                 pool, each.version, each.role

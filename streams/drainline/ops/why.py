@@ -168,12 +168,12 @@ class _Story:
         version = version_for(self.state, self.journal.contents, self.session)
         if version is None:
             return
-        if self.queue and self.queue[0].version is not None:
+        if self.queue and self.queue[0].version == version:
             yield f"Turn {self.queue[0].turn_id!r} is bound to version {version}."
         elif self.journal.contents.pin(self.session):
             yield f"The session is pinned to version {version}."
         else:
-            yield f"Its next turn goes to version {version}."
+            yield f"Its turns go to version {version}."
         for each in versions.versions_in_use(self.control, (), [version]):
             if each.version == version and not each.workers:
                 remedy = versions.remedy(self.pool, version, each.role)
@@ -233,6 +233,10 @@ class _Story:
         until = "with no time limit" if wait.until is None else _until(wait.until)
         if wait.name is None:
             yield f"It sleeps {until}."
+            return
+        contents = self.journal.contents
+        if contents.trace(turn).answer_for(wait, contents.signals(turn)):
+            yield f"Its signal {wait.name!r} has arrived, so it goes on once a worker runs it."
             return
         request = wait.request[:_REQUEST_SHOWN] + "..." * (len(wait.request) > _REQUEST_SHOWN)
         asks = "" if wait.request == "null" else f" It asks: {request}"

@@ -46,6 +46,11 @@ class Lend:
 
 
 @dataclass
+class Recall:
+    session: str
+
+
+@dataclass
 class Pin:
     session: str
     version: str | None
@@ -334,6 +339,7 @@ Entry = (
     | Offer
     | Withdraw
     | Lend
+    | Recall
     | Pin
     | Move
     | Beat

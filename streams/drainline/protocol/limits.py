@@ -35,8 +35,8 @@ MAX_WAITING_IN_SESSION = 10_000
 MAX_WAITING_IN_PARTITION = 25_000
 MAX_INDEX_BYTES = 4 * MIB
 """The ids of one partition's open turns, which must fit in the ledger's value."""
-MAX_LENT_BACKLOG = 1000
-"""Lent sessions of one partition whose turn is yet to start. Past it, input pauses."""
+MAX_BACKLOG = 1000
+"""While several versions run: sessions that may wait for a slot before input pauses."""
 MAX_IDLE_HOOKS = 10_000
 """Session hooks that one worker leaves open between turns. A release must list them all."""
 

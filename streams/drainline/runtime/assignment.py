@@ -33,6 +33,14 @@ class Assignment:
     def borrows(self, partition: int) -> bool:
         return self._borrowing.has(partition)
 
+    def mixed(self) -> bool:
+        """Whether a worker of another version is present."""
+        control, version = self._context.control.state, self._context.identity.version
+        if self._mixed[0] != control.offset:
+            others = (p for p in control.present() if p.version != version and not p.fenced)
+            self._mixed = control.offset, any(others)
+        return self._mixed[1]
+
     def retire(self) -> None:
         self._retiring = True
         self.changed()
@@ -57,9 +65,6 @@ class Assignment:
 
     def _may_borrow(self) -> bool:
         """Only while another version runs, because following a journal takes time and disk."""
-        me, control = self._context.identity, self._context.control.state
-        if self._mixed[0] != control.offset:
-            others = (p for p in control.present() if p.version != me.version and not p.fenced)
-            self._mixed = control.offset, any(others)
+        me = self._context.identity
         barred = self._retiring or self._context.policy.bars(me.worker, me.process)
-        return self._mixed[1] and not barred
+        return self.mixed() and not barred

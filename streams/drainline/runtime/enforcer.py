@@ -46,11 +46,11 @@ class Enforcer:
             return self._settle(turn) or (turn.status != UNRESOLVED and self.enforce(turn, None))
         running, state = attempt is not None, replica.state
         if state.policy.cordons_of(turn.version):
-            self._move(turn)
+            self.move(turn)
         policy = max(context.policy, replica.state.policy, key=lambda policy: policy.version)
         verdict = (
             on_cancel(turn, running, turn.cancelled and replica.contents.count_marks(turn) > 0)
-            or on_crashes(turn, context.pool.max_attempts)
+            or (on_crashes(turn, context.pool.max_attempts) if self._suspects(turn) else None)
             or on_expiry(turn, context.clock.now())
             or on_deadline(policy, replica.partition, replica.party, turn, running)
             or (versions.handoff(state, replica.contents, turn) if running else None)
@@ -67,15 +67,12 @@ class Enforcer:
         return verdict is not None
 
     def next_turn(self, session: str) -> OpenTurn | None:
-        """The turn that could start now. What decides its version is brought up to date."""
+        """The turn that could start now. A pin that a drain has aborted is lifted first."""
         replica = self.replica
         if unpin := versions.unpin(replica.state, replica.contents, session):
             replica.write(unpin)
         turn = replica.state.head(session)
-        if turn is None or not self.can_run(turn):
-            return None
-        self._move(turn)
-        return turn
+        return turn if turn is not None and self.can_run(turn) else None
 
     def can_run(self, turn: OpenTurn) -> bool:
         if turn.status != PARKED:
@@ -124,9 +121,16 @@ class Enforcer:
         await replica.changed.until(lambda: replica.state.position >= end)
         await replica.changed.until(lambda: all(source >= end for source in replica.fresh_signals))
 
-    def _move(self, turn: OpenTurn) -> None:
+    def move(self, turn: OpenTurn) -> None:
         if entry := versions.move(self.replica.state, self.replica.contents, turn):
             self.replica.write(entry)
+
+    def _suspects(self, turn: OpenTurn) -> bool:
+        """Whether the turn has been in a crash, and it is for this version's limit to judge."""
+        if not turn.crashes:
+            return False
+        version = versions.version_for(self.replica.state, self.replica.contents, turn.session)
+        return version in (None, self._context.identity.version)
 
     def _settle(self, turn: OpenTurn) -> bool:
         context, replica = self._context, self.replica

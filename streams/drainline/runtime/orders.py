@@ -8,7 +8,7 @@ from drainline.ports import OutOfRange, Reader, Record
 from drainline.protocol import limits
 from drainline.protocol.decide import upkeep
 from drainline.protocol.decide.admission import Refusal
-from drainline.protocol.entries import Drop, Image, Served
+from drainline.protocol.entries import Drop, Image, Recall, Served
 from drainline.protocol.homes import home
 from drainline.protocol.images import check_whole
 from drainline.protocol.orders import CHECKPOINT, DELETE, IMPORT, Order
@@ -77,6 +77,8 @@ class OrderReader:
         if order.kind == CHECKPOINT:
             await self._chores.checkpoint()
             return True
+        if order.kind == DELETE:
+            await self._recall(order.session or "")
         entries = self._decide(order, values)
         if isinstance(entries, Refusal):
             raise InvalidInput(entries.reason)
@@ -86,6 +88,15 @@ class OrderReader:
             else:
                 self._replica.write(entry)
         return bool(entries)
+
+    async def _recall(self, session: str) -> None:
+        replica, state = self._replica, self._replica.state
+        if session in state.keepers or session in replica.lending:
+            await replica.catch_up()  # Its client may have seen a turn end that looks open here.
+        if session in state.keepers and session not in state.queues:
+            replica.write(Recall(session))
+            lease = self._context.lease_ms / 1000
+            await replica.changed.until(lambda: session not in state.keepers, lease)
 
     def _decide(self, order: Order, values: list[bytes] | None) -> Sequence[Drop | Image] | Refusal:
         context, replica = self._context, self._replica

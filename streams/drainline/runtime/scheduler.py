@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
 
+from drainline.protocol import limits
 from drainline.protocol.decide import admission, versions
 from drainline.protocol.decide.turns import Ending, Handoff, company
 from drainline.protocol.entries import Admit, Pin, Return
@@ -14,7 +15,7 @@ from drainline.runtime.assignment import Assignment
 from drainline.runtime.attempt import Attempt
 from drainline.runtime.context import Context
 from drainline.runtime.enforcer import Enforcer
-from drainline.runtime.hooks import FENCED, MOVED
+from drainline.runtime.hooks import DELETED, FENCED, MOVED
 from drainline.runtime.replica import Replica
 from drainline.runtime.seats import Seat, Seats
 from drainline.runtime.tasks import Pulse, describe_error
@@ -54,8 +55,13 @@ class Scheduler:
             self._attached.pop(replica.partition).close()
 
     async def vacancy(self) -> None:
-        """Wait while every slot is busy."""
-        await self.freed.until(lambda: self._running < self._context.pool.concurrency)
+        """Wait while every slot is busy. Read on for a while if other versions may have some."""
+
+        def vacant() -> bool:
+            reading_on = self._assignment.mixed() and len(self._ready) < limits.MAX_BACKLOG
+            return reading_on or self._running < self._context.pool.concurrency
+
+        await self.freed.until(vacant)
 
     async def wake_sleepers(self, replica: Replica) -> None:
         await self._attached[replica.partition].wake_sleepers()
@@ -85,6 +91,14 @@ class Scheduler:
                 for entry in admission.unhold(state, replica.contents, session):
                     replica.write(entry)
             self._advance(replica, session)
+        if sessions is None:
+            self.freed.fire()
+
+    def recall(self, replica: Replica, session: str) -> None:
+        """The owner wants to delete a session, which only an idle hook keeps here."""
+        seat = self.seats.get(session)
+        if replica.holds(session) and seat and seat.hook and session not in replica.state.queues:
+            seat.hook.exit(DELETED)
 
     def hand_off_all(self) -> None:
         for seat in self.seats:
@@ -123,7 +137,9 @@ class Scheduler:
                 self._fill()
             elif not (replica.owns or hook or enforcer.due_by_lenders_clock(session)):
                 replica.write(Return(session))
-        elif hook:
+            return
+        self._ready.pop(session, None)
+        if hook:
             # Unless a new writer is about to claim what its process had, and nothing moves.
             if state.owner is not None or not self._assignment.wants(replica.partition):
                 hook.exit(MOVED)
@@ -157,7 +173,7 @@ class Scheduler:
                 self._ready[session] = replica  # That turn has ended, so try the next.
             elif self._suspected(replica, turn) and not self._room_for(turn):
                 self._kept_apart[session] = replica
-            elif not self._begin(replica, turn):
+            elif not self._begin(enforcer, turn):
                 self._ready[session] = replica
 
     def _suspected(self, replica: Replica, turn: OpenTurn) -> bool:
@@ -170,8 +186,9 @@ class Scheduler:
         limit = company(suspect, self._context.pool.max_attempts)
         return len(self._suspects) < min(limit, min(self._suspects.values(), default=limit))
 
-    def _begin(self, replica: Replica, turn: OpenTurn) -> bool:
-        context = self._context
+    def _begin(self, enforcer: Enforcer, turn: OpenTurn) -> bool:
+        context, replica = self._context, enforcer.replica
+        enforcer.move(turn)
         text = replica.contents.input(turn)[0]
         try:
             value = context.pool.parse_input(text)

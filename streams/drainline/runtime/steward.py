@@ -16,12 +16,14 @@ from drainline.protocol.entries import (
     Inherit,
     Lend,
     Offer,
+    Recall,
     Release,
     Return,
     Signal,
     Unhold,
     Withdraw,
 )
+from drainline.runtime import roll_call
 from drainline.runtime.assignment import Assignment
 from drainline.runtime.borrowing import Borrowing
 from drainline.runtime.context import Context
@@ -56,6 +58,7 @@ class Steward:
         self._assignment, self._fences, self._progress = assignment, fences, progress
         self._watch = Watch(context, replica, assignment, fences)
         self._borrowing = Borrowing(context, replica, assignment)
+        self._roll_call = roll_call.RollCall(context, assignment, fences)
         self._attached = False
 
     async def run(self, estate: list[str]) -> None:
@@ -139,6 +142,8 @@ class Steward:
             spawn(InputReader(self._context, replica, self._scheduler).run(self._reader))
             upkeep = Upkeep(self._context, replica, self._scheduler.seats)
             spawn(upkeep.run())
+            if replica.partition == roll_call.PARTITION:
+                spawn(self._roll_call.run(replica))
             spawn(OrderReader(self._context, replica, upkeep).run(self._reader))
             await replica.changed.until(lambda: not self._wanted())
         # Applied early, a release would void loans that precede it in the journal.
@@ -175,11 +180,14 @@ class Steward:
     def _read(self, batch: Batch) -> None:
         """React to entries that this writer did not decide, or could not be sure of."""
         self._watch.silence.heard(batch.writer)
+        self._roll_call.silence.heard(batch.writer)
         if not self._attached or self.replica.writer not in self.replica.state.parties:
             return
         for entry in batch.entries:
             if isinstance(entry, Return | Lend):
                 self._scheduler.review(self.replica, [entry.session])
+            elif isinstance(entry, Recall):
+                self._scheduler.recall(self.replica, entry.session)
             elif isinstance(entry, Admit):
                 self._scheduler.admitted(self.replica, entry)
             elif isinstance(entry, Signal | Cancel | Unhold):

@@ -6,6 +6,7 @@ from functools import partial
 
 from drainline.ports import Reader
 from drainline.reading.scan import open_reader
+from drainline.runtime import roll_call
 from drainline.runtime.assignment import Assignment
 from drainline.runtime.committer import Committer
 from drainline.runtime.context import Context
@@ -50,6 +51,9 @@ class Term:
         async with open_reader(self._context.log) as reader, background() as spawn:
             spawn(self._committer.run())
             spawn(self._report_positions())
+            spawn(
+                roll_call.answer(self._context, self._committer, self._assignment, self._progress)
+            )
             while await self._progress.until(self._unattended):
                 for partition in sorted(self._unattended()):
                     self._attended.add(partition)

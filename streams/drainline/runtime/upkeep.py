@@ -29,9 +29,7 @@ class Upkeep:
         self._context, self._replica, self._seats = context, replica, seats
         self.lock = asyncio.Lock()
         """One chore at a time, so that a checkpoint has every deletion that precedes its end."""
-        self._interval = upkeep.sweep_interval(context.pool.session_ttl_ms)
-        self._sweep_at = replica.growth.since + self._interval
-        self._swept_at = 0
+        self._swept_at, self._rest = replica.growth.since, 0
 
     async def run(self) -> None:
         replica, clock = self._replica, self._context.clock
@@ -83,9 +81,20 @@ class Upkeep:
         return self._sweep_due() if at is None else min(at, self._sweep_due())
 
     def _sweep_due(self) -> int:
-        if versions.aborted(self._replica.state):
-            return min(self._sweep_at, self._swept_at + _UNPIN_AGAIN_MS)
-        return self._sweep_at
+        state, ttls = self._replica.state, [self._context.pool.session_ttl_ms]
+        if versions.aborted(state):
+            return self._swept_at + _UNPIN_AGAIN_MS
+        if routing := state.policy.routing:
+            declared = self._context.control.state.session_ttls
+            ttls = [declared.get(version) for version in (*routing.replays, *state.pinned)]
+        return self._swept_at + max(min(map(upkeep.sweep_interval, ttls)), self._rest)
+
+    def _ttl(self, session: str) -> int | None:
+        """That of the session's own version, or a canary with no share could delete it."""
+        version = versions.version_for(self._replica.state, self._replica.contents, session)
+        if version is None:
+            return self._context.pool.session_ttl_ms
+        return self._context.control.state.session_ttls.get(version)
 
     async def _sweep(self) -> None:
         replica, clock = self._replica, self._context.clock
@@ -101,13 +110,12 @@ class Upkeep:
                 await replica.committer.keep_up()
             elif replica.holds(entry.session):
                 replica.write(entry)
-        now = self._swept_at = clock.now()
-        rest = min(_REST_PER_SWEEP * (now - began), upkeep.DAY_MS)
-        self._sweep_at = now + max(self._interval, rest)
+        self._swept_at = clock.now()
+        self._rest = min(_REST_PER_SWEEP * (self._swept_at - began), upkeep.DAY_MS)
 
     def _expired(self, now: int) -> Iterator[Drop | Forget | Pin | None]:
         """None means a pause. The disk only suggests: each entry is decided by the present fold."""
-        replica, ttl = self._replica, self._context.pool.session_ttl_ms
+        replica = self._replica
         name, ids = b"", list[str]()
         for count, (key, value) in enumerate(replica.stored().cells, 1):
             session, tag, rest = cells.split(key)
@@ -117,8 +125,9 @@ class Upkeep:
             name = session
             if tag == cells.SEEN and cells.Seen.unpack(value).until <= now:
                 ids.append(rest.decode())
-            elif tag == cells.HEAD and ttl and cells.Head.unpack(value).used_at <= now - ttl:
-                yield upkeep.expire(replica.state, replica.contents, name.decode(), now - ttl)
+            elif tag == cells.HEAD and (ttl := self._ttl(name.decode())):
+                if cells.Head.unpack(value).used_at <= now - ttl:
+                    yield upkeep.expire(replica.state, replica.contents, name.decode(), now - ttl)
             elif tag == cells.PIN and versions.aborted(replica.state):
                 yield versions.unpin(replica.state, replica.contents, name.decode())
             if not count % _STRIDE:

@@ -152,6 +152,7 @@ class Worker:
                     writer=writer_id,
                     version=me.version,
                     replays=context.pool.replays or None,
+                    session_ttl_ms=context.pool.session_ttl_ms,
                 )
             )
             self._check_not_fenced()

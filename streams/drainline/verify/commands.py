@@ -15,7 +15,7 @@ _FORMS = {
     "init": "pool_id partition_count format | schema_registry min_workers",
     "bind": "turns_id journal_id |",
     "config": "| min_workers audit_window",
-    "hello": "worker process writer version | replays",
+    "hello": "worker process writer version | replays session_ttl_ms",
     "goodbye": "process writer |",
     "ramp": "version percent |",
     "promote": "version |",

@@ -235,7 +235,7 @@ class Replay:
         self.known.discard(entry["session"])
 
     # An id that is forgotten too soon shows as `ran-twice`, once that matters.
-    _on_forget = _on_served = _on_checkpoint = _on_beat
+    _on_forget = _on_recall = _on_served = _on_checkpoint = _on_beat
 
     def _check_at_rest(self, at: Place, session: str, verb: str) -> None:
         if session in self._queues or session in self.custody.kept:
@@ -303,6 +303,6 @@ class Replay:
 _BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint"}
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
-    *("Signal", "Cancel", "Lend", "Image", "Drop", "Forget", "Served"),
+    *("Signal", "Cancel", "Lend", "Recall", "Image", "Drop", "Forget", "Served"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

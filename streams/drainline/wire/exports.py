@@ -90,7 +90,10 @@ def _object(row: str) -> dict[str, Any]:
 def _check_opening(fields: dict[str, Any]) -> None:
     format = fields.get(_OPENING)
     if type(format) is not int or format < 1:
-        raise InvalidInput("No export begins so. Make the file with `drainline session export`.")
+        raise InvalidInput(
+            f"An export begins with a format number in {_OPENING}, and this line has none. Make "
+            "the file with `drainline session export`."
+        )
     if format > FORMAT:
         raise InvalidInput(f"It has format {format}, from a newer Drainline. Upgrade to read it.")
 

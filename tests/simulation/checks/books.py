@@ -260,7 +260,7 @@ class Books:
         self.history.counts["checkpoint"] += entry.last
         self.history.counts["checkpoint ahead of the journal"] += bool(entry.ahead)
 
-    on_served = on_signal
+    on_served = on_recall = on_signal
 
     # Turns.
 

@@ -45,6 +45,7 @@ class Command:
     writer: str | None = None
     version: str | None = None
     replays: list[str] | None = None
+    session_ttl_ms: int | None = None
     percent: float | None = None
     evidence: list[int] | None = None
 
@@ -60,7 +61,7 @@ _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "init": ({"pool_id", "partition_count", "format"}, {"schema_registry", "min_workers"}),
     "bind": ({"turns_id", "journal_id"}, set()),
     "config": (set(), {"min_workers", "audit_window"}),
-    "hello": ({"worker", "process", "writer", "version"}, {"replays"}),
+    "hello": ({"worker", "process", "writer", "version"}, {"replays", "session_ttl_ms"}),
     "goodbye": ({"process", "writer"}, set()),
     "cordon": (set(), _SCOPE | {"stage", "reject", "ignore_budget"}),
     "uncordon": (set(), _SCOPE | {"drain"}),

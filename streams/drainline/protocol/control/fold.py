@@ -114,6 +114,9 @@ def _hello(state: ControlState, record: Record) -> Effect:
         return Effect(f"{worker} was fenced, and may write no more.", changed=False)
     process.writer, process.gone = command.writer, False
     state.versions[process.version] = replays
+    state.session_ttls.pop(process.version, None)
+    if (ttl := command.session_ttl_ms or 0) > 0:
+        state.session_ttls[process.version] = ttl
     state.rollout = state.rollout or Rollout(process.version)
     return Effect(f"{worker} writes as {command.writer}.", new_version=state.policy() != before)
 

@@ -95,6 +95,8 @@ class ControlState:
     verdicts: dict[EffectCall, Command] = field(default_factory=dict)
     versions: dict[str, list[str]] = field(default_factory=dict)
     """Each version that has said hello, and what it last said that it replays."""
+    session_ttls: dict[str, int] = field(default_factory=dict)
+    """In ms, of the versions that have one. A session's owner may be of another version."""
     rollout: Rollout | None = None
     refusals: deque[Decision] = field(default_factory=lambda: deque(maxlen=20))
 

@@ -1,8 +1,11 @@
 """When to checkpoint, and what may be deleted or imported."""
 
+import json
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from drainline.protocol import limits, tokens
+from drainline.protocol.cells import Head
 from drainline.protocol.contents import Contents
 from drainline.protocol.decide.admission import Refusal
 from drainline.protocol.entries import Drop, Image
@@ -57,18 +60,38 @@ def take_in(
     if any(tokens.generation_above(image.token) > tokens.LAST_GENERATION for image in images):
         return Refusal("Its token is so high that no higher one is left. Use a new session id.")
     if head := contents.head(session):
-        if any((i.used_at, i.previous) == (head.used_at, head.previous) for i in images):
+        if _same(contents, session, head, images):
             return []
         return Refusal("The pool has another session of this id. Delete that one first.")
-    return [
+    new = [
         replace(i, seen=[s for s in i.seen if not contents.seen(session, s.turn_id, now)])
         for i in images
     ]
+    outranked = all(state.generation >= tokens.generation_above(image.token) for image in new)
+    return [] if outranked and all(i.used_at is None and not i.seen for i in new) else new
+
+
+def _same(contents: Contents, session: str, head: Head, images: list[Image]) -> bool:
+    """By value, because a tool may have respelt the file."""
+    values = {key: value for image in images for key, value in image.values.items()}
+    items = [item for image in images for item in image.items]
+    if len(items) != head.length or values.keys() != set(contents.keys(session)):
+        return False
+    pairs = chain(
+        ((value, contents.value(session, key) or b"") for key, value in values.items()),
+        ((item, contents.item(session, place)) for place, item in enumerate(items, head.first)),
+    )
+    same_use = any(image.used_at == head.used_at for image in images)
+    return same_use and all(a == b or _spelt(a) == _spelt(b) for a, b in pairs)
 
 
 def _busy(state: PartitionState, session: str) -> Refusal | None:
     if queue := state.queues.get(session):
         return Refusal(f"It has {some(len(queue), 'open turn')}. Cancel or finish them first.")
     if session in state.keepers:
-        return Refusal("It is moving between workers. Try again in a moment.")
+        return Refusal("Another worker still has its hook open. Try again in a moment.")
     return None
+
+
+def _spelt(value: bytes) -> str:
+    return json.dumps(json.loads(value), sort_keys=True)

@@ -14,15 +14,15 @@ def version_for(state: PartitionState, contents: Contents, session: str) -> str 
     if routing is None:
         return None
     if (turn := state.head(session)) and turn.version is not None:
-        return turn.version
+        return (turn.status != RUNNING and _successor(state, contents, turn)) or turn.version
     return (contents.pin(session) if state.pinned else None) or routing.version_for(session)
 
 
 def move(state: PartitionState, contents: Contents, turn: OpenTurn) -> Move | None:
     """Bind a started turn to the version that its session is routed to, if that can replay it.
 
-    Ask only when the turn is about to run or its version is cordoned. A rollback would otherwise
-    strand parked turns on a version that never ran them.
+    Ask only as that version starts the turn, or once the turn's own is cordoned. A rollback would
+    otherwise strand it on a version that never ran it.
     """
     successor = _successor(state, contents, turn)
     return Move(turn.offset, successor) if successor and turn.status != RUNNING else None
@@ -69,11 +69,11 @@ def has_work(state: PartitionState, version: str) -> bool:
 
 def backlogged(state: PartitionState, on_their_way: int) -> bool:
     """Whether borrowers are short of slots."""
-    if on_their_way + len(state.keepers) < limits.MAX_LENT_BACKLOG:
+    if on_their_way + len(state.keepers) < limits.MAX_BACKLOG:
         return False
     heads = (state.head(s) for s, keeper in state.keepers.items() if state.parties[keeper].borrows)
     waiting = sum(turn is not None and turn.status == QUEUED for turn in heads)
-    return on_their_way + waiting >= limits.MAX_LENT_BACKLOG
+    return on_their_way + waiting >= limits.MAX_BACKLOG
 
 
 def _successor(state: PartitionState, contents: Contents, turn: OpenTurn) -> str | None:

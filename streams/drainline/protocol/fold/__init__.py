@@ -18,6 +18,7 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Offer: ownership.offer,
     e.Withdraw: ownership.withdraw,
     e.Lend: ownership.lend,
+    e.Recall: ownership.recall,
     e.Pin: sessions.pin,
     e.Move: turns.move,
     e.Beat: ownership.beat,

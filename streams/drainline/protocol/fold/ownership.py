@@ -10,6 +10,7 @@ from drainline.protocol.entries import (
     Inherit,
     Lend,
     Offer,
+    Recall,
     Release,
     Return,
     Withdraw,
@@ -82,6 +83,10 @@ def lend(state: PartitionState, writer: str, entry: Lend, _: Contents | None) ->
     _interrupt(state, entry.session)
     state.keepers[entry.session] = entry.borrower
     return True
+
+
+def recall(state: PartitionState, writer: str, entry: Recall, _: Contents | None) -> bool:
+    return writer == state.owner
 
 
 def beat(state: PartitionState, writer: str, entry: Beat, _: Contents | None) -> bool:
