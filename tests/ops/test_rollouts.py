@@ -294,6 +294,18 @@ async def test_a_lent_session_is_not_busy_once_its_client_has_the_outcome(site, 
         assert (await site.client.ask(lent, "hi", if_busy="reject")).outcome == "completed"
 
 
+async def test_a_signal_that_overtakes_the_owners_reading_is_delivered(site, deploy):
+    await deploy("v1")
+    owner = await deploy("v2")
+    lent = site.session_on((await site.owners("v1", "v2")).index("v2"))
+    await version_of(site, lent)
+    owner.line.lag = {site.names.journal: 0.1}
+    await asyncio.sleep(0.3)
+    sent = await site.client.submit(lent, "ask")
+    delivery = await sent.signal("ok", True, wait_id=(await sent.waiting()).wait_id)
+    assert (delivery.status, (await sent.result()).output) == ("delivered", "v1")
+
+
 async def test_input_pauses_while_borrowers_are_short_of_slots(site, deploy, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BACKLOG", 3)
     await deploy("v1", concurrency=1)

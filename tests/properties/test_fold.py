@@ -90,7 +90,7 @@ def entries(seeds, state, contents):
 
 def test_the_generator_makes_every_kind_of_entry_take_effect():
     state, contents = PartitionState(0), Contents(MemoryCells())
-    made = entries(range(150), state, contents)
+    made = entries(range(600), state, contents)
     effective = {type(entry) for by, entry in made if fold.apply(state, by, entry, contents)}
     assert effective == set(get_args(e.Entry))
 

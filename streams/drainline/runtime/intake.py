@@ -105,7 +105,7 @@ class InputReader:
             sent = turns.decode(record.value, self._limit, schemas)
         except InvalidInput:
             return False
-        return sent.if_busy == REJECT if isinstance(sent, Submission) else sent.kind == RETRY
+        return not isinstance(sent, Submission) or sent.if_busy == REJECT
 
     def _account_for(self, record: Record, schemas: registry.Schemas) -> None:
         session, origin = "", turns.read_origin(record.headers)
@@ -172,7 +172,14 @@ class InputReader:
     def _deliver(self, record: Record, session: str, request: Request) -> None:
         replica, now = self._replica, self._context.clock.now()
         verdict = requests.deliver(
-            replica.state, replica.contents, record.offset, session, request, record.timestamp, now
+            replica.state,
+            replica.contents,
+            record.offset,
+            session,
+            request,
+            record.timestamp,
+            now,
+            not replica.holds(session),
         )
         if refusal := self._refusal(verdict):
             self._reject(record, session, None, request.kind, refusal)

@@ -42,8 +42,9 @@ class Turn:
     pauses: int = 0
     """How often it has parked or waited for an operator."""
     cancelled: bool = False
+    lent_cancelled: bool = False
     doomed: bool = False
-    """Whether it was cancelled before this attempt began."""
+    """Whether this attempt's writer had read of a cancel when it began."""
     unresolved: bool = False
     unknown: set[str] = field(default_factory=set, repr=False)
     starts: dict[int, tuple[str, int]] = field(default_factory=dict, repr=False)
@@ -127,6 +128,8 @@ class Books:
             self.history.counts["loan" if stands else "void loan"] += 1
             if stands:
                 self.keepers[entry.session] = entry.borrower
+                for turn in self.open.values():
+                    turn.lent_cancelled |= turn.cancelled and turn.session == entry.session
 
     def on_pin(self, entry):
         if self._as_holder(entry, entry.session):
@@ -282,7 +285,7 @@ class Books:
             self.history.counts["adoption"] += entry.attempt > 1 + turn.pauses
             turn.attempt, turn.running_in = entry.attempt, self._process(self._writer)
             turn.starts[turn.attempt] = turn.running_in, self._write.tick
-            turn.doomed = turn.cancelled
+            turn.doomed = turn.cancelled if self._writer == self.owner else turn.lent_cancelled
 
     def _mark(self, entry):
         if not (turn := self._held_turn(entry)):

@@ -17,7 +17,9 @@ def deliver(
     request: Request,
     sent_at: int,
     now: int,
+    kept: bool,
 ) -> Signal | Cancel | Refusal:
+    """`kept` says that another writer holds the session, or is about to."""
     seen = contents.seen(session, request.turn_id, now)
     if seen is None:
         return unknown_turn(session, request.turn_id)
@@ -32,12 +34,10 @@ def deliver(
     # Its sender's time counts, so that a signal which waited for a worker is not late.
     at = sent_at if 0 < sent_at < now else now
     signal = Signal(turn.offset, offset, request.name, request.value, request.wait_id, at)
-    return _refuse(state, contents, turn, signal) or signal
+    return _refuse(contents, turn, signal, kept) or signal
 
 
-def _refuse(
-    state: PartitionState, contents: Contents, turn: OpenTurn, signal: Signal
-) -> Refusal | None:
+def _refuse(contents: Contents, turn: OpenTurn, signal: Signal, kept: bool) -> Refusal | None:
     earlier = contents.signals(turn)
     if len(earlier) >= limits.MAX_SIGNALS:
         return Refusal(
@@ -52,7 +52,7 @@ def _refuse(
     waits = {wait_id(turn.offset, id): wait for id, wait in trace.waits.items() if wait.name}
     wait = waits.get(signal.wait_id)
     if wait is None:
-        if turn.session in state.keepers:
+        if kept:
             return None  # Its keeper may have begun the wait in a record that is still on its way.
         known = ", ".join(map(repr, list(waits)[:5])) or "none"
         return Refusal(
