@@ -18,6 +18,7 @@ class Claim:
 @dataclass
 class Release:
     keeps: list[str]
+    suspects: bool = False
 
 
 @dataclass

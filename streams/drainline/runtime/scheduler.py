@@ -7,9 +7,9 @@ from functools import partial
 from drainline.protocol import limits
 from drainline.protocol.decide import admission, versions
 from drainline.protocol.decide.turns import Ending, Handoff, company
-from drainline.protocol.entries import Admit, Pin, Return
+from drainline.protocol.entries import Admit, Interrupt, Pin, Return
 from drainline.protocol.events import REJECTED
-from drainline.protocol.state import OpenTurn
+from drainline.protocol.state import RUNNING, OpenTurn
 from drainline.runtime import outcomes
 from drainline.runtime.assignment import Assignment
 from drainline.runtime.attempt import Attempt
@@ -188,6 +188,8 @@ class Scheduler:
 
     def _begin(self, enforcer: Enforcer, turn: OpenTurn) -> bool:
         context, replica = self._context, enforcer.replica
+        if turn.status == RUNNING:  # It was inherited, but its attempt was not.
+            replica.write(Interrupt(turn.offset, None))
         enforcer.move(turn)
         text = replica.contents.input(turn)[0]
         try:

@@ -153,7 +153,9 @@ class Steward:
         seats = self._scheduler.seats.on(replica.partition)
         keeps = [seat.session for seat in seats if seat.busy and replica.holds(seat.session)]
         released = asyncio.Event()
-        replica.write(Release(keeps), lambda _: released.set())
+        unstarted = (turn.offset for turn in replica.state.turns.values() if not turn.attempt)
+        suspects = next(unstarted, replica.state.position) < replica.suspect_below
+        replica.write(Release(keeps, suspects), lambda _: released.set())
         self._scheduler.review(replica, keeps)
         await released.wait()
         logger.info("Released partition %d, keeping %d sessions.", replica.partition, len(keeps))

@@ -44,7 +44,7 @@ def release(state: PartitionState, writer: str, entry: Release, _: Contents | No
         return False
     for session in entry.keeps:
         state.keepers.setdefault(session, writer)
-    state.crashed = False
+    state.crashed = entry.suspects
     _disown(state)
     _dismiss_if_idle(state, writer)
     return True
