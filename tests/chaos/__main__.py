@@ -31,6 +31,7 @@ def main():
     options = parser.parse_args()
     if not 0 < options.minutes < math.inf:
         parser.error("--minutes must be above 0")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     os.environ.pop("DRAINLINE_KAFKA_CONFIG", None)  # Those are another cluster's.
     faults, totals = Counter(), Counter()

@@ -23,7 +23,7 @@ LANES = {"workers": 14, "ledgers": 30, "network": 16, "commits": 12, "brokers": 
 LANES["rollouts"] = 15
 """Each lane has one fault at a time, and then a pause of up to this many seconds."""
 
-_GENTLE = {"brokers", "commits", "rollouts"}
+_GENTLE = {"brokers", "commits"}
 """Lanes that must not even interrupt a turn whose start is committed."""
 _SESSIONS, _PARTITIONS = 48, 6
 _LEASE = "6s"
