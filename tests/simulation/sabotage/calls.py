@@ -152,7 +152,7 @@ def signal_answers_every_wait(patch):
     patch.setattr(Trace, "answer_for", answer_for)
 
 
-@caught_as("signal ignored", seed=20, plans=0.9, concurrency=1, skew_ms=0)
+@caught_as("signal ignored", seed=145, plans=0.9, concurrency=1, skew_ms=0)
 def wait_times_out_past_unread_input(patch):
     async def input_read(self, end):
         pass

@@ -124,7 +124,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=7, weather="storm", plans=0)
+@caught_as("broken run", seed=10, weather="storm", plans=0)
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, enforcer, seat, attempt):
         if attempt.is_running_in(enforcer.replica) and enforcer.replica.holds(attempt.session):

@@ -41,7 +41,7 @@ def ramp_takes_every_session(patch):
     patch.setattr(Routing, "version_for", lambda self, _: self.ramp or self.current)
 
 
-@caught_as("not the holder", seed=4, rollouts=True)
+@caught_as("not the holder", seed=6, rollouts=True)
 def lender_goes_on_as_holder(patch):
     patch.setattr(Replica, "holds", lambda self, s: self.state.holder(s) == self.writer)
 
@@ -55,7 +55,7 @@ def drained_with_pinned_work(patch):
     wrap(patch, evidence, "_blockers", blockers)
 
 
-@caught_as("killed too often", seed=449, rollouts=True, weather="poison")
+@caught_as("killed too often", seed=19, rollouts=True, weather="poison")
 def borrowers_death_casts_no_suspicion(patch):
     def lend(real, self, *arguments):
         self.suspect_below = 0
