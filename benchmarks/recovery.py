@@ -12,7 +12,7 @@ from benchmarks.processes import Commands
 from drainline import Client
 from drainline.broker import LocalBroker
 
-SESSIONS, KEYS, VALUE_BYTES = 2000, 5, 2000
+SESSIONS, KEYS, VALUE_BYTES = 1000, 5, 2000
 HISTORY = 2 * SESSIONS * KEYS
 ROUNDS = 7
 WORKER = "worker", "benchmarks.agents:overwriting"
