@@ -80,6 +80,11 @@ class OutOfRange(ClusterError):
             f"but offset {offset} is needed: {cause}. Restore the topic, or move to a new pool."
         )
 
+    @property
+    def deleted(self) -> bool:
+        """Whether retention or a trim took the offset. Otherwise it is past the end."""
+        return self.offset < self.extent.start
+
 
 class WriterEnded(ClusterError):
     """A commit failed or may have been retried. Only the journal says whether it took effect."""

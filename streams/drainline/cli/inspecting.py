@@ -6,7 +6,7 @@ import typer
 
 from drainline.cli import output
 from drainline.cli.operating import All, Partitions, Session, Version, Worker, operate, scope
-from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, SessionId, duration
 
 if TYPE_CHECKING:
     from drainline.ops.audit import AuditEvent
@@ -70,7 +70,7 @@ def turns(
 
 def why(
     pool: PoolName,
-    session: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    session: SessionId,
     as_json: AsJson = False,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,

@@ -10,6 +10,7 @@ from drainline.protocol import durations
 
 DEFAULT_PORT = 9092
 
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 PoolName = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
 PoolSpec = Annotated[
     str,

@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from drainline.cli import output
-from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, SessionId, duration
 from drainline.cli.send import read_json
 from drainline.errors import DrainlineError
 
 if TYPE_CHECKING:
     from drainline.client import Delivery, TurnHandle
 
-Session = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 TurnId = Annotated[str, typer.Argument(metavar="TURN_ID", help="The turn's id.")]
 Timeout = Annotated[str, duration("How long to wait for a worker's answer.")]
 
 
 def signal(
     pool: PoolName,
-    session: Session,
+    session: SessionId,
     turn_id: TurnId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="What the turn waits for.")],
     value: Annotated[str, typer.Argument(metavar="JSON", help="What its `wait_for` returns.")],
@@ -43,7 +42,7 @@ def signal(
 
 def cancel(
     pool: PoolName,
-    session: Session,
+    session: SessionId,
     turn_id: TurnId,
     timeout: Timeout = "5s",
     as_json: AsJson = False,

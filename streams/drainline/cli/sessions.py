@@ -9,7 +9,7 @@ import typer
 
 from drainline.cli import output
 from drainline.cli.operating import Reason, operate
-from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName
+from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, SessionId
 from drainline.errors import DrainlineError
 from drainline.protocol import jsonvalue
 
@@ -28,7 +28,7 @@ _KEPT_FOR = {
 
 def show(
     pool: PoolName,
-    session: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
+    session: SessionId,
     as_json: AsJson = False,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,

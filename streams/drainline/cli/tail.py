@@ -69,7 +69,7 @@ async def _print_from(
                         except UnreadableLog as error:
                             output.warn(f"Skipped offset {record.offset} of {partition}: {error}")
         except OutOfRange as error:
-            if error.offset >= error.extent.start:
+            if not error.deleted:
                 raise
             offset = error.extent.start
             output.warn(

@@ -138,7 +138,7 @@ class Inbox:
                 while True:
                     self.deliver(partition, (await feed.next()).records)
             except DrainlineError as error:
-                if not isinstance(error, OutOfRange) or error.offset >= error.extent.start:
+                if not isinstance(error, OutOfRange) or not error.deleted:
                     self.end([partition], error)
                     return
                 offset = error.extent.start

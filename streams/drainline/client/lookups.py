@@ -184,6 +184,6 @@ class Lookups:
                     start = fetch.end
                     yield fetch.records
             except OutOfRange as error:
-                if error.offset >= error.extent.start:
+                if not error.deleted:
                     raise
                 start = error.extent.start

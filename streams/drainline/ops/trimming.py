@@ -58,9 +58,8 @@ async def trim(desk: Desk, now: Callable[[], int], checkpoint_by: str | None) ->
                 ):
                     await asyncio.sleep(0.05)
                     frontiers = await source.read()
-        trimmer = _Trimmer(desk, now)
-        folded = {p: frontiers[p].journal_offset if p in frontiers else 0 for p in partitions}
-        return await trimmer.trim(folded)
+    folded = {p: frontiers[p].journal_offset if p in frontiers else 0 for p in partitions}
+    return await _Trimmer(desk, now).trim(folded)
 
 
 async def keep_trimming(

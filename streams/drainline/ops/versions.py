@@ -120,10 +120,9 @@ async def show(log: Log, names: Names, control: Control, since: int) -> RolloutR
             f"Start it with `drainline ledger {names.pool}`."
         )
     rollout = state.rollout
-    back = rollout and (rollout.current if rollout.ramp else rollout.previous)
-    current = rollout.current if rollout else None
+    current, back = (rollout.current, rollout.fallback) if rollout else (None, None)
     return RolloutReport(
-        state.version, current, back or None, since, [*map(tally.report, versions)], warnings
+        state.version, current, back, since, [*map(tally.report, versions)], warnings
     )
 
 
@@ -145,7 +144,7 @@ class _Tally:
                             self.times[event.version].append(event.ran_ms)
                 return
             except OutOfRange as error:
-                if error.offset >= error.extent.start:
+                if not error.deleted:
                     raise
                 start = error.extent.start  # Retention got there first.
 

@@ -65,7 +65,7 @@ class Checkpoints:
             try:
                 return await action()
             except OutOfRange as error:
-                if error.offset >= error.extent.start:
+                if not error.deleted:
                     raise
 
     async def shortcut(self, offset: int) -> Found | None:

@@ -211,7 +211,7 @@ async def _finished(
                 events = (decode_completion(r.value) for r in fetch.records if key in (None, r.key))
                 older += [row for e in events if e.is_final and query.matches(row := _row(e))]
         except OutOfRange as error:
-            if error.offset >= error.extent.start:
+            if not error.deleted:
                 raise
             first = error.extent.start  # Retention got there first.
         else:

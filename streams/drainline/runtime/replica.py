@@ -166,7 +166,7 @@ class Replica:
                 self.state.journal_offset = fetch.end
                 self.changed.fire()
         except OutOfRange as error:
-            if error.offset >= error.extent.start:
+            if not error.deleted:
                 raise
             raise WriterEnded(f"Partition {self.partition} was trimmed past this worker.") from None
         finally:

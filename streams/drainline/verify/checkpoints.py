@@ -17,6 +17,7 @@ from drainline.verify.turn import (
     Signal,
     Turn,
 )
+from drainline.wire.frames import Joiner
 
 
 class Opening(NamedTuple):
@@ -34,20 +35,15 @@ class _Joined:
     """One checkpoint, without its sessions' state."""
 
     def __init__(self, opening: Opening) -> None:
-        self.opening, self.length = opening, 0
+        self.opening, self.frames = opening, Joiner()
         self.snapshot: Plain = {}
         self.sessions: set[str] = set()
         self.pins: dict[str, str] = {}
         self.seen: list[tuple[str, Plain]] = []
         self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
-        self._data = bytearray()
 
     def add(self, data: bytes) -> None:
-        self.length += len(data)
-        self._data += data
-        while len(self._data) >= (end := 4 + int.from_bytes(self._data[:4])):
-            value = bytes(self._data[4:end])
-            del self._data[:end]
+        for value in self.frames.add(data):
             if not self.snapshot:
                 self.snapshot = SNAPSHOT.avro(value)
                 continue
@@ -78,7 +74,7 @@ async def restore(journal: Cursor, replay: Replay) -> Opening | None:
                 if not entry["start"]:
                     where = Opening(entry["as_of"], batch["writer"], entry["ahead"], record.offset)
                     joined = _Joined(where)
-                if joined is None or joined.length != entry["start"]:
+                if joined is None or joined.frames.position != entry["start"]:
                     continue
                 joined.add(entry["data"])
                 if entry["last"]:

@@ -33,7 +33,7 @@ def promote(state: ControlState, record: Record) -> Effect:
 
 def rollback(state: ControlState, record: Record) -> Effect:
     before = _rollout(state)
-    version = before.current if before.ramp else before.previous
+    version = before.fallback
     if version is None:
         raise InvalidInput(
             f"There is no ramp or promotion to roll back. {describe(before)} To change that, "

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cache
 
 from drainline.errors import InvalidInput, OverBudget, StaleControlVersion
 from drainline.protocol.control.commands import Command, EffectCall
@@ -46,7 +47,12 @@ class Rollout:
     ramp: str | None = None
     share: int = 0
     previous: str | None = None
-    """What a rollback returns to, if there is no ramp."""
+    """The version that was current before the last promotion."""
+
+    @property
+    def fallback(self) -> str | None:
+        """What a rollback returns to."""
+        return self.current if self.ramp else self.previous
 
 
 @dataclass
@@ -108,12 +114,16 @@ class ControlState:
 
     def active(self) -> list[Restriction]:
         """The restrictions that can still affect anything."""
-        running = {process.version for process in self.present()}
+
+        @cache
+        def running() -> set[str]:
+            """On demand: it goes through every process ever, and each hello asks what is active."""
+            return {process.version for process in self.present()}
 
         def spent(restriction: Restriction) -> bool:
             scope = restriction.scope
             if scope.kind == VERSION:
-                return restriction.evidence is not None and scope.name not in running
+                return restriction.evidence is not None and scope.name not in running()
             return bool(scope.processes) and all(self.processes[p].gone for p in scope.processes)
 
         return [restriction for restriction in self.restrictions.values() if not spent(restriction)]
