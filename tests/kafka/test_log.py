@@ -1,14 +1,17 @@
 import asyncio
+import itertools
 import logging
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
 from unittest.mock import ANY
 
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from drainline.errors import ClusterError
-from drainline.kafka import Connection, KafkaLog, settings
+from drainline.kafka import Connection, KafkaLog, admin, settings
 from drainline.ports import Extent, Outgoing, TopicInfo, Unavailable, WriterEnded
 from tests.kafka.common import MAX_RECORD, committed, read_to, records, until
 from tests.support.proxy import LIST_OFFSETS, PRODUCE, dead_address
@@ -17,6 +20,24 @@ from tests.support.proxy import LIST_OFFSETS, PRODUCE, dead_address
 async def test_a_topic_is_described_and_never_created(log, names, topic):
     assert await log.topic(topic) == TopicInfo(2, MAX_RECORD, id=ANY)
     assert [await log.topic(names.journal) for _ in range(2)] == [None, None]
+
+
+async def test_a_new_topic_is_awaited_for_longer_than_a_missing_one(log, names, monkeypatch):
+    describe, asked = admin._describe, itertools.count(1)
+
+    def lagging(topics, client):
+        if next(asked) % 5 == 0:
+            return describe(topics, client)
+        unheard_of = Future()
+        unheard_of.set_exception(KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART)))
+        return dict.fromkeys(topics, unheard_of)
+
+    monkeypatch.setattr(admin, "_describe", lagging)
+    monkeypatch.setattr(admin, "_PROPAGATION", 0)
+    with pytest.raises(ClusterError, match="UNKNOWN_TOPIC_OR_PART"):
+        await log.extents(names.turns, [0])
+    assert await log.admin().create(names.turns, admin.Layout(1, 1), {})
+    assert await log.extents(names.turns, [0]) == {0: Extent(0, 0, 0)}
 
 
 async def test_extents_ask_about_all_partitions_together(proxy, proxied, topic):

@@ -40,6 +40,8 @@ _FIRST_CONTACT = 2.0
 """Seconds to keep trying a cluster that refuses connections and has never answered."""
 _PROPAGATION = 3.0
 """Seconds for which a broker may not have heard of a new topic."""
+_CREATION = 60.0
+"""Seconds for a topic that is known to exist to come into service. A busy broker takes many."""
 _LEADERS_FRESH = 2.0
 """Well short of the time for which librdkafka caches them."""
 
@@ -57,6 +59,7 @@ class Admin:
         self._properties = settings.admin(connection.properties)
         self._link = Link(connection.bootstrap)
         self._reached = False
+        self._creating_until = 0.0
         self._leaders: dict[str, tuple[float, set[int]]] = {}
         """For each topic, until when which partitions are known to have a leader."""
         self.thread = ClientThread("admin", self._run)
@@ -111,13 +114,16 @@ class Admin:
         }
 
     async def create(self, topic: str, layout: Layout, config: Mapping[str, str]) -> bool:
-        """False if the topic was there already."""
+        """Return once the topic can be described. False if it was there already."""
         new = NewTopic(topic, layout.partitions, layout.replication, config=dict(config))
         answers = await self._ask(
             f"create {topic}",
             lambda c: c.create_topics([new], request_timeout=_ATTEMPT, operation_timeout=_ATTEMPT),
             omit={KafkaError.TOPIC_ALREADY_EXISTS},
         )
+        self._creating_until = time.monotonic() + _CREATION
+        # This also replaces the "no such topic" that librdkafka may have cached.
+        await self._ask(f"describe the new topic {topic}", partial(_describe, [topic]))
         return topic in answers
 
     async def delete_records(self, topic: str, partition: int, before: int) -> None:
@@ -215,6 +221,8 @@ class Admin:
             except KafkaException as exception:
                 error = cause(exception)
             limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
+            if error.code() in MISSING | {KafkaError.LEADER_NOT_AVAILABLE}:
+                limit = max(limit, self._creating_until - began)
             if error.code() not in TRANSIENT | MISSING or time.monotonic() - began > limit:
                 raise self._link.translate(error, action)
             await asyncio.sleep(settings.RETRY_BACKOFF)

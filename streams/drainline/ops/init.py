@@ -215,7 +215,6 @@ async def _create(
         layout = found.get(topic.name)
         wanted = Layout(topic.partitions, replication)
         new = layout is None and await admin.create(topic.name, wanted, topic.config)
-        await admin.layouts([topic.name])  # Replaces the "no such topic" that librdkafka cached.
         await admin.extents(topic.name, range((layout or wanted).partitions))
         return new
 
