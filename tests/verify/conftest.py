@@ -1,4 +1,3 @@
-import asyncio
 from dataclasses import replace
 
 import pytest
@@ -7,17 +6,16 @@ from drainline.runtime.tasks import Pulse
 from drainline.testing.memory import MemoryCluster, MemoryLog
 from tests.verify.forger import Forger
 from tests.verify.life import eventful_life
+from tests.verify.repeatable import repeatable
 from tests.verify.rig import NAMES, running
 
 
 @pytest.fixture(scope="session")
-def lived_topics():
-    async def live():
-        async with running(seed=5) as rig:
-            await eventful_life(rig)
-        return rig.cluster.topics
-
-    return asyncio.run(live())
+@repeatable
+async def lived_topics():
+    async with running(seed=5) as rig:
+        await eventful_life(rig)
+    return rig.cluster.topics
 
 
 @pytest.fixture

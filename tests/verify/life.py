@@ -149,14 +149,14 @@ async def moves_and_checkpoints(rig):
     image = Image(session, now, keys=["k"], values={"k": b"1"}, seen=seen)
     # The checkpoint looks for old ids on the disk, which has the import by the second answer.
     for order in (*2 * [("import", session, image)], ("checkpoint",), ("delete", session)):
-        await rig.until(partial(_served, rig, await rig.order(0, *order)))
+        await rig.until(partial(_served, rig.states[0], await rig.order(0, *order)))
     for turn_id in ("kept", "old"):
         await rig.send(session, turn_id=turn_id)
     await rig.idle()
 
 
-def _served(rig, offset):
-    return rig.states[0].next_order > offset
+def _served(state, offset):
+    return state.next_order > offset
 
 
 async def rollout(rig):
@@ -171,9 +171,12 @@ async def rollout(rig):
     for partition in range(PARTITIONS):
         await rig.send(session_on(partition, "pinned"))
     await rig.idle()
+    await rig.until(lambda: all(state.owner for state in rig.states))
     [lender] = (state for state in rig.states if "canary" not in state.owner)
-    await rig.order(lender.partition, "delete", lent := session_on(lender.partition, "pinned"))
-    await rig.until(lambda: lent not in lender.keepers)
+    # A borrower that is replacing its writer can miss the recall, and the order is then refused.
+    while (lent := session_on(lender.partition, "pinned")) in lender.keepers:
+        offset = await rig.order(lender.partition, "delete", lent)
+        await rig.until(partial(_served, lender, offset))
     await rig.command("rollback")
     drain = await rig.command("drain", version="v2", deadline=0, on_deadline="abort")
     await rig.drained(drain)

@@ -19,11 +19,12 @@ from drainline.protocol.state import PartitionState
 from drainline.reading.control import open_control
 from drainline.runtime.context import Identity
 from drainline.runtime.worker import serve
-from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore, MovableClock
+from drainline.testing.memory import MemoryCluster, MemoryLog, MemoryStore
 from drainline.testing.memory.log import MemoryWriter
 from drainline.wire import events, frames, journal, turns
 from drainline.wire.names import Names
 from drainline.wire.orders import encode_order
+from tests.simulation.network import Clock
 from tests.verify.agent import Agent
 
 NAMES = Names("p")
@@ -212,7 +213,8 @@ class Rig:
 
 @asynccontextmanager
 async def running(format="avro", seed=0):
-    clock, tasks = MovableClock(), []
+    """For use under `repeatable`."""
+    clock, tasks = Clock(asyncio.get_running_loop()), []
     log = UnevenLog(MemoryCluster(clock.now), random.Random(seed))
     log.cluster.create_topics(NAMES, PARTITIONS)
 

@@ -15,6 +15,7 @@ from drainline.verify import verify
 from drainline.wire import events, journal
 from drainline.wire.names import Names
 from tests.verify.life import eventful_life
+from tests.verify.repeatable import repeatable
 from tests.verify.rig import NAMES, checks, running
 
 
@@ -23,6 +24,7 @@ def committed(cluster, topic):
 
 
 @pytest.mark.parametrize(("format", "seed"), [("avro", 1), ("json", 2)])
+@repeatable
 async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed):
     async with running(format, seed) as rig:
         life, reports = rig.spawn(eventful_life(rig)), []
@@ -48,6 +50,7 @@ async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed)
     assert sent == ["completed"] * 4
 
 
+@repeatable
 async def test_a_pool_verifies_under_steady_load():
     async def produce():
         while True:

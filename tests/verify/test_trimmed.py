@@ -10,6 +10,7 @@ from drainline.testing.memory import MemoryLog
 from drainline.verify import verify
 from drainline.wire import journal
 from tests.verify.life import eventful_life
+from tests.verify.repeatable import repeatable
 from tests.verify.rig import NAMES, PARTITIONS, running
 
 
@@ -19,6 +20,7 @@ def checkpoints(cluster, partition):
     return [entry.as_of for entry in entries if isinstance(entry, Checkpoint) and entry.last]
 
 
+@repeatable
 async def test_an_eventful_life_verifies_from_every_checkpoint():
     async def order_checkpoints(state):
         ordered, folded = -1, 0

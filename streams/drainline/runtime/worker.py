@@ -129,7 +129,8 @@ class Worker:
             # At once the first time: replacing a writer is routine, and turns are waiting.
             pause = 0.0 if context.clock.now() - began > 5000 else pause
             await asyncio.sleep(pause)
-            pause = min(2 * pause + 0.05, 2.0)
+            # Well within the lease, or a few failures in a row would get a live worker fenced.
+            pause = min(2 * pause + 0.05, 2.0, context.lease_ms / 4000)
 
     @asynccontextmanager
     async def _open_writer(self, writer_id: str) -> AsyncIterator[Committer]:
