@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo simulate fuzz chaos matrix test lint install servers samples lock venv
+.PHONY: help demo simulate fuzz chaos matrix bench test lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
@@ -16,6 +16,7 @@ help:
 	@echo "make fuzz     run the property tests at length, on new examples"
 	@echo "make chaos    run seeded faults on three real brokers; ARGS='--seed 1 2 3 --minutes 10'"
 	@echo "make matrix   run the tests that use Kafka on 3.9, and with group.protocol=consumer"
+	@echo "make bench    measure speed and memory beside the peers; ARGS='--only peers --peers bare'"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
 	@echo "make servers  only fetch the tests' PostgreSQL, Redis and Schema Registry, if missing"
@@ -47,6 +48,9 @@ chaos: install
 
 matrix: install
 	$(BIN)/python -m tests.matrix --numprocesses $(JOBS) --dist loadfile $(ARGS)
+
+bench: servers
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

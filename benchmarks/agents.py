@@ -1,10 +1,36 @@
 """The handlers that benchmarks run."""
 
+import asyncio
 import os
+import random
+from typing import Any
 
 from drainline import Pool, Turn
 
+counting = Pool(os.environ["BENCH_POOL"])
 overwriting = Pool(os.environ["BENCH_POOL"], dedup_window="1s")
+
+
+async def _nothing(*_: object) -> None:
+    pass
+
+
+@counting.handler
+async def count(turn: Turn) -> dict[str, Any]:
+    mode = turn.input["mode"]
+    if mode == "wait":
+        await asyncio.sleep(1)
+    elif mode in ("steps", "effects"):
+        for name in "abc":
+            await (turn.step if mode == "steps" else turn.effect)(name, _nothing)
+    elif mode == "append":
+        turn.history.extend([turn.input["body"]] * turn.input.get("items", 1))
+    elif mode == "fill":
+        turn.state["notes"] = random.randbytes(5000).hex()
+    elif mode == "park":
+        await turn.wait_for("never")
+    turn.state["count"] = count = turn.state.get("count", 0) + 1
+    return {"count": count, "body": turn.input["body"]}
 
 
 @overwriting.handler

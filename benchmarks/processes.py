@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,7 +22,7 @@ class Commands:
 
     @asynccontextmanager
     async def serving(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
-        """A worker or a ledger, from "Ready." until it has stopped in good order."""
+        """A worker or a ledger, from "Ready." until it has stopped in good order or was killed."""
         process, said = await self._start(arguments), b""
         assert process.stdout is not None
         try:
@@ -31,8 +32,9 @@ class Commands:
                 said += line
             rest = asyncio.create_task(process.stdout.read())
             yield process
-            process.terminate()
-            if await process.wait():
+            if process.returncode is None:
+                process.terminate()
+            if await process.wait() not in (0, -signal.SIGKILL):
                 raise RuntimeError(f"drainline {arguments[0]} failed: {(await rest).decode()}")
         finally:
             if process.returncode is None:

@@ -1,0 +1,1 @@
+"""What Drainline is compared with. Each peer counts a session's turns and echoes their body."""
