@@ -5,6 +5,7 @@ Each state key and each history item is a value of its own, so a turn costs what
 
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 SESSIONS = b"s"
@@ -73,6 +74,7 @@ class Head(NamedTuple):
         return Head._make((*_HEAD.unpack_from(data), data[_HEAD.size :]))
 
 
+@lru_cache(maxsize=4096)
 def session_prefix(session: str) -> bytes:
     name = session.encode()
     return b"%b%b%b" % (SESSIONS, len(name).to_bytes(2), name)

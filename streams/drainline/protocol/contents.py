@@ -36,6 +36,8 @@ _LISTED = {kind.__name__: kind for kind in (*get_args(Mark), Signal)}
 class Contents:
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
+        self._bare: set[tuple[str, int]] = set()
+        """Open turns that are known to have only an input, which spares looking for the rest."""
 
     def head(self, session: str) -> Head | None:
         """None for a session in which no turn has run to its end."""
@@ -92,9 +94,13 @@ class Contents:
         return text, metadata
 
     def count_marks(self, turn: OpenTurn) -> int:
+        if (turn.session, turn.offset) in self._bare:
+            return 0
         return self._count(turn_key(turn.session, turn.offset, MARKS))
 
     def marks(self, turn: OpenTurn) -> list[Mark]:
+        if (turn.session, turn.offset) in self._bare:
+            return []
         return self._entries(turn_key(turn.session, turn.offset, MARKS))
 
     def trace(self, turn: OpenTurn) -> Trace:
@@ -110,6 +116,7 @@ class Contents:
 
     def admit(self, turn: OpenTurn, entry: Admit) -> None:
         session, data = turn.session, f"{entry.metadata}\0{entry.input}".encode()
+        self._bare.add((session, turn.offset))
         if entry.retry_of is not None:
             data = self._required(turn_key(session, entry.retry_of, INPUT))
             old = self._entries(turn_key(session, entry.retry_of, MARKS))
@@ -119,21 +126,25 @@ class Contents:
         self._remember(session, turn.turn_id, Seen(turn.offset, entry.at, _FOREVER))
 
     def mark(self, turn: OpenTurn, entry: Mark) -> None:
-        self._append(turn_key(turn.session, turn.offset, MARKS), _listed(entry))
+        self._append(self._new_part(turn, MARKS), _listed(entry))
 
     def signal(self, turn: OpenTurn, entry: Signal) -> None:
-        self._append(turn_key(turn.session, turn.offset, SIGNALS), _listed(entry))
+        self._append(self._new_part(turn, SIGNALS), _listed(entry))
 
     def annotate(self, turn: OpenTurn, annotations: str) -> None:
-        self._cells.put(turn_key(turn.session, turn.offset, ANNOTATIONS), annotations.encode())
+        self._cells.put(self._new_part(turn, ANNOTATIONS), annotations.encode())
 
     def finish(self, turn: OpenTurn, entry: Finish) -> None:
         # A rejected turn did nothing, so its id stays free for a corrected one. Not so a rejected
         # retry, whose earlier effects still stand.
         free = entry.outcome == REJECTED and turn.retry_of is None and not turn.attempt
         retriable = entry.outcome != COMPLETED and not free
-        parts = (SIGNALS, ANNOTATIONS) if retriable else (SIGNALS, ANNOTATIONS, INPUT, MARKS)
-        self._forget(turn.session, turn.offset, parts)
+        if (turn.session, turn.offset) not in self._bare:
+            parts = (SIGNALS, ANNOTATIONS) if retriable else (SIGNALS, ANNOTATIONS, INPUT, MARKS)
+            self._forget(turn.session, turn.offset, parts)
+        elif not retriable:
+            self._cells.put(turn_key(turn.session, turn.offset, INPUT), None)
+        self._bare.discard((turn.session, turn.offset))
         root = turn.first_offset if retriable else -1
         seen = Seen(turn.offset, entry.at, entry.remember_until, root).pack()
         self._cells.put(seen_key(turn.session, turn.turn_id), None if free else seen)
@@ -173,6 +184,10 @@ class Contents:
     def forget(self, session: str, turn_id: str, now: int) -> None:
         if self.seen(session, turn_id, now) is None:
             self._remember(session, turn_id, None)
+
+    def _new_part(self, turn: OpenTurn, part: bytes) -> bytes:
+        self._bare.discard((turn.session, turn.offset))
+        return turn_key(turn.session, turn.offset, part)
 
     def _seen(self, session: str, turn_id: str) -> Seen | None:
         data = self._cells.get(seen_key(session, turn_id))
@@ -224,11 +239,13 @@ class Contents:
     def _replaced(self, prefix: bytes, old: Head, change: Change) -> dict[bytes, int]:
         """The keys that a change overwrites or deletes, each with its share of the size."""
         first, end = old.first + change.shift, old.first + old.length
-        before = range(old.first, min(first, end))
-        after = range(max(first + old.length + change.growth, old.first), end)
-        within = (first + i for i in change.indexes if old.first <= first + i < end)
-        items = (prefix + ITEM + LONG.pack(place) for place in (*before, *after, *within))
-        sizes = {key: len(self._required(key)) for key in items}
+        sizes = {}
+        if change.shift or change.growth or change.indexes:
+            before = range(old.first, min(first, end))
+            after = range(max(first + old.length + change.growth, old.first), end)
+            within = (first + i for i in change.indexes if old.first <= first + i < end)
+            items = (prefix + ITEM + LONG.pack(place) for place in (*before, *after, *within))
+            sizes = {key: len(self._required(key)) for key in items}
         for name in map(str.encode, (*change.removed, *change.put)):
             if (value := self._cells.get(prefix + VALUE + name)) is not None:
                 sizes[prefix + VALUE + name] = len(name) + len(value)

@@ -243,9 +243,9 @@ class Change:
 
     def size(self) -> int:
         """An upper bound on the encoded size."""
-        keys = sum(len(key.encode()) + 8 for key in (*self.put, *self.removed))
-        values = sum(map(len, self.put.values())) + sum(map(len, self.items))
-        return keys + values + 12 * len(self.items)
+        keys = [*self.put, *self.removed]
+        values = sum(map(len, [*self.put.values(), *self.items]))
+        return len("".join(keys).encode()) + 8 * len(keys) + values + 12 * len(self.items)
 
 
 @dataclass

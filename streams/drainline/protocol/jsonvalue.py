@@ -21,7 +21,9 @@ def dumps(value: object, what: str = "The value") -> Raw:
     if isinstance(value, Raw):
         return value
     if value is None or (type(value) is dict and not value):
-        return Raw("null" if value is None else "{}")
+        return _NULL if value is None else _EMPTY
+    if type(value) is int and -_LONG < value < _LONG:
+        return Raw(value)
     try:
         text = _ENCODER.encode(value)
         if not text.isascii() and _SURROGATE.search(text):
@@ -95,6 +97,9 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
+_NULL, _EMPTY = Raw("null"), Raw("{}")
+_LONG = 1 << 63
+"""Python refuses to print integers that are far larger."""
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # The encoder silently turns these keys into text. Looking for them spares most values a walk.

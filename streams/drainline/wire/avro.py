@@ -1,11 +1,14 @@
 """Avro, between the schemas in schemas/ and the protocol's dataclasses."""
 
 import json
+import struct
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
+from drainline.wire import compiled
 from drainline.wire.definitions import folder
-from drainline.wire.formats import Format, body
+from drainline.wire.formats import Format, body, schema_id_of
 
 _PREFIX = "drainline."
 
@@ -29,7 +32,7 @@ class Codec(Format):
 
     def __init__(self, schema: Any, classes: Iterable[type] = ()) -> None:
         super().__init__(schema)
-        schema = body(schema)
+        self._root = schema = body(schema)
         self.fields: list[str] = [field["name"] for field in schema["fields"]]
         self._classes = {cls.__name__: cls for cls in classes}
         self._records = _records(schema)
@@ -37,9 +40,20 @@ class Codec(Format):
         self._lift = self._converter(schema, up=True) or _same
 
     def encode(self, value: Any, schema_id: int | None = None) -> bytes:
-        return self.write(self._lower(value), schema_id)
+        pieces = [self.framing(schema_id)]
+        self._write(value, pieces.append)
+        return b"".join(pieces)
 
     def decode(self, data: bytes) -> Any:
+        # Without a stamp, only the registry can say which schema a framed record has.
+        framing = self.framing(schema_id_of(data) if self._stamp else None)
+        if data.startswith(framing):
+            try:
+                value, end = self._read(data, len(framing))
+                if end == len(data):
+                    return value
+            except (ArithmeticError, LookupError, ValueError, struct.error):
+                pass  # The general reader knows every form, and says what is wrong.
         return self._lift(self.read(data))
 
     def to_plain(self, value: Any) -> Any:
@@ -47,6 +61,16 @@ class Codec(Format):
 
     def from_plain(self, plain: Any) -> Any:
         return self._lift(plain)
+
+    @cached_property
+    def _write(self) -> compiled.Write:
+        write: compiled.Write = compiled.Writer(self._records, self._classes).function(self._root)
+        return write
+
+    @cached_property
+    def _read(self) -> compiled.Read:
+        read: compiled.Read = compiled.Reader(self._records, self._classes).function(self._root)
+        return read
 
     def _converter(self, schema: Any, up: bool) -> _Convert | None:
         """Build the conversion once, so that flat records cost one call. None means as it is."""

@@ -54,13 +54,15 @@ class Format:
             if prefix
         }
 
-    def write(self, plain: Any, schema_id: int | None = None) -> bytes:
-        """In single-object encoding, or framed with the id that a registry gave the schema."""
-        buffer = io.BytesIO()
+    def framing(self, schema_id: int | None) -> bytes:
+        """Single-object encoding, or a frame with the id that a registry gave the schema."""
         if schema_id is None:
-            buffer.write(self.header)
-        else:
-            buffer.write(_REGISTERED + schema_id.to_bytes(FRAME_SIZE - 1) + self._stamp)
+            return self.header
+        return _REGISTERED + schema_id.to_bytes(FRAME_SIZE - 1) + self._stamp
+
+    def write(self, plain: Any, schema_id: int | None = None) -> bytes:
+        buffer = io.BytesIO()
+        buffer.write(self.framing(schema_id))
         fastavro.schemaless_writer(buffer, self._body, plain)
         return buffer.getvalue()
 

@@ -18,6 +18,7 @@ from drainline.protocol.entries import (
     Inherit,
     Release,
     SeenId,
+    Start,
     TurnPart,
 )
 from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Routing, Scope
@@ -70,6 +71,8 @@ def peek_batch(record: Record) -> tuple[str, int] | None:
 
 def size_of(entry: Entry) -> int:
     """About how many bytes an entry takes, for filling records. Ids count as their limit."""
+    if isinstance(entry, Start):
+        return 64
     if isinstance(entry, Admit):
         return len(entry.input.encode()) + len(entry.metadata.encode()) + 700
     if isinstance(entry, Finish):
