@@ -41,6 +41,8 @@ class Outgoing(NamedTuple):
     timestamp: int = 0
     """Epoch ms, or 0 for the producer's clock."""
     headers: Headers = ()
+    tracked: bool = True
+    """False spares a writer learning its offset, which may then be given as -1."""
 
 
 class Fetch(NamedTuple):

@@ -36,6 +36,26 @@ async def test_a_commit_returns_each_offset(log, writer, topic):
     assert await committed(log, topic) == {0: b"a", 1: b"c", 3: b"d"}
 
 
+async def test_untracked_records_are_committed_too(log, writer, topic):
+    quiet = [record._replace(tracked=False) for record in records(topic, b"a", b"b", b"d")]
+    offsets = await writer.commit([*quiet[:2], *records(topic, b"c"), quiet[2]])
+    assert offsets[2] == 2
+    assert await committed(log, topic) == {0: b"a", 1: b"b", 2: b"c", 3: b"d"}
+
+
+async def test_an_untracked_record_that_is_refused_fails_its_commit(
+    log, proxied, names, writer_id, topic
+):
+    await log.admin().create(names.journal, Layout(1, 1), {"max.message.bytes": "20000"})
+    await log.extents(names.journal, [0])
+    writer = await proxied.writer(writer_id, [topic, names.journal], 100_000)
+    large, small = records(names.journal, bytes(100_000), b"small")
+    with pytest.raises(WriterEnded, match="MSG_SIZE_TOO_LARGE"):
+        await writer.commit([*records(topic, b"a"), large._replace(tracked=False), small])
+    await log.fence(writer_id)
+    assert await committed(log, topic) == await committed(log, names.journal) == {}
+
+
 async def test_a_fenced_writer_commits_nothing(log, proxy, writer, writer_id, topic):
     await writer.commit(records(topic, b"before"))
     await log.fence(writer_id)

@@ -24,7 +24,7 @@ async def test_an_outlet_retries_with_the_newest_value_and_skips_the_rest(monkey
             value[0] = b"2"
             raise Unavailable("no leader")
 
-    out = outlet.Outlet(outlet.Cadence(shortest=3600), lambda: value[0], write)
+    out = outlet.Outlet(outlet.Cadence(shortest=3600, share=1), lambda: value[0], write)
     task = asyncio.create_task(out.run())
     out.touch()
     await until(lambda: len(attempts) == 2)

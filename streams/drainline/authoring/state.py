@@ -1,7 +1,6 @@
 """`turn.state`: a dict that decodes a key on first use and journals only what changed."""
 
 import copy
-import json
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -24,7 +23,7 @@ class State(MutableMapping[str, Any]):
             stored = self._stored(key)
             if stored is None:
                 raise KeyError(key)
-            self._touched[key] = json.loads(stored)
+            self._touched[key] = jsonvalue.read(stored.decode())
         return self._touched[key]
 
     def __contains__(self, key: object) -> bool:

@@ -33,10 +33,12 @@ def open_producer(link: Link, properties: Properties) -> Iterator[Producer]:
 
 
 def produce(
-    producer: Producer, record: Outgoing, report: Callable[[KafkaError | None, Message], None]
+    producer: Producer,
+    record: Outgoing,
+    report: Callable[[KafkaError | None, Message], None] | None,
 ) -> None:
     """Queue a record without blocking. Raises `BufferError` if the queue is full."""
-    topic, partition, key, value, timestamp, headers = record
+    topic, partition, key, value, timestamp, headers, _ = record
     if headers:
         producer.produce(
             topic, value, key, partition, report, timestamp=timestamp, headers=list(headers)

@@ -132,12 +132,17 @@ class KafkaWriter:
     def _write(self, records: Sequence[Outgoing]) -> list[int]:
         """Begin a transaction, and return once the brokers hold every record."""
         offsets, self._in_flight = [-1] * len(records), len(records)
+        # Each report takes the GIL. A partition's last one comes after all of its others, and the
+        # commit fails if any record did.
+        awaited = {*{record[:2]: index for index, record in enumerate(records)}.values()}
+        awaited.update(index for index, record in enumerate(records) if record.tracked)
         deadline = time.monotonic() + settings.TRANSACTION_TIMEOUT
 
         def report(index: int, error: KafkaError | None, message: Message) -> None:
             outcome = outcome_of(error, message)
             if isinstance(outcome, int):
                 offsets[index] = outcome
+                awaited.remove(index)
             else:
                 self._errors.append(outcome)
                 if outcome.code() in _REFUSALS:
@@ -155,7 +160,9 @@ class KafkaWriter:
         for index, record in enumerate(records):
             while True:
                 try:
-                    produce(self._producer, record, partial(report, index))
+                    produce(
+                        self._producer, record, partial(report, index) if index in awaited else None
+                    )
                     break
                 except BufferError:
                     self._producer.poll(0.1)
@@ -165,10 +172,21 @@ class KafkaWriter:
                         self._refused.append(index)
                     raise
         # The count that flush returns includes log lines, so the reports decide.
-        while -1 in offsets:
+        while awaited:
             self._producer.flush(0.1)
             check()
+            if awaited and (failure := self._failure()):
+                # An untracked record failed, and those behind it would wait until they time out.
+                raise KafkaException(failure)
         return offsets
+
+    def _failure(self) -> KafkaError | None:
+        """What has spoilt the open transaction. Asking to begin another sends nothing."""
+        try:
+            self._producer.begin_transaction()
+        except KafkaException as error:
+            return None if cause(error).code() == KafkaError._STATE else cause(error)
+        return None
 
     def _end(self, error: KafkaError) -> WriterEnded:
         """One fault shows as several errors, in any order. Report the one that explains it."""
@@ -176,11 +194,10 @@ class KafkaWriter:
             errors = [error, *self._errors]
             try:
                 self._producer.poll(0)
-                if error.code() in _PURGED:
-                    # This sends nothing, and fails with the error that caused the purge.
-                    self._producer.begin_transaction()
             except KafkaException as underlying:
                 errors.insert(0, cause(underlying))
+            if error.code() in _PURGED and (failure := self._failure()):
+                errors.insert(0, failure)
             error = min(errors, key=lambda e: (e.code() not in _FENCED, e.code() in _PURGED))
             # A missing right fails the transaction as a whole, and names no record.
             unnamed = range(self._in_flight if error.code() in _REFUSALS else 0)

@@ -82,7 +82,8 @@ class Ledger:
         self._schema_id = schema_ids.get(names.frontiers)
         self._folds: dict[int, _Fold] = {}
         self._error: BaseException | None = None
-        self._frontier_cadence, self._table_cadence = Cadence(0.05, longest=2.0), Cadence(0.5)
+        self._frontier_cadence = Cadence(0.05, share=0.05, longest=2.0)
+        self._table_cadence = Cadence(0.5, share=0.02)
         self._app = app = _configure(names, bootstrap, credentials, directory)
         self._table = app.Table(
             "partitions",

@@ -13,15 +13,16 @@ logger = logging.getLogger("drainline.ledger")
 
 _RETRY = 1.0
 _BYTES_PER_SECOND = 1 << 20
-_REST_PER_WORK = 5
 
 
 @dataclass
 class Cadence:
-    """Shared by the outlets of one kind, which together encode for about a fifth of the time."""
+    """Shared by the outlets of one kind."""
 
     shortest: float
     """Seconds between the writes of one outlet."""
+    share: float
+    """About how much of the time they may spend encoding, all together."""
     longest: float | None = None
     """Write again after this long without a change."""
     resting: int = 0
@@ -29,8 +30,8 @@ class Cadence:
     async def rest(self, work: float, size: int) -> None:
         self.resting += 1
         try:
-            share = work * _REST_PER_WORK * self.resting
-            await asyncio.sleep(max(self.shortest, share, size / _BYTES_PER_SECOND))
+            earned = work / self.share * self.resting
+            await asyncio.sleep(max(self.shortest, earned, size / _BYTES_PER_SECOND))
         finally:
             self.resting -= 1
 

@@ -67,7 +67,7 @@ class Attempt:
         left = max(context.pool.turn_timeout_ms - turn.spent_ms, 0)
         self._timer = context.call_later(left, self._time_out)
         self._task = asyncio.create_task(self._run(enter_hook), name=f"turn {turn.turn_id}")
-        self._task.add_done_callback(lambda _: context.guarded(self._end))
+        self._task.add_done_callback(self._task_done)
         self._loop = self._task.get_loop()
         if self.recorder.replays:
             self.runner()
@@ -142,7 +142,11 @@ class Attempt:
                 self._context.crash(error)
         if not self._stopped:
             self.result = ending
+        self._task.remove_done_callback(self._task_done)
         self._context.guarded(self._end)  # Here and now, to catch the admitting transaction.
+
+    def _task_done(self, _: object) -> None:
+        self._context.guarded(self._end)
 
     async def _wind_up(self, runner: Runner, ending: Ending | None) -> Ending | None:
         """Let effects that are under way end, and check what the turn sends."""

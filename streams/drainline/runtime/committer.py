@@ -30,6 +30,8 @@ class Draft:
     records: list[tuple[Outgoing, OnRefusal | None]] = field(default_factory=list)
     proposals: list[Entry] = field(default_factory=list)
     """Entries that may lose a race. They follow the others, and are not applied early."""
+    size: int = 0
+    """An upper bound on the bytes of both kinds of entry."""
 
 
 class Drafter(Protocol):
@@ -105,6 +107,9 @@ class Committer:
         for drafter in drafters:
             drafter.seal(partial(self._pack, transaction, drafter.partition))
         self._sealed.fire()
+        if transaction.senders:
+            # A refusal that names no record would be blamed on all of them.
+            transaction.records = [record._replace(tracked=True) for record in transaction.records]
         # 2. Commit the journal, the completions and forwarded turns together.
         try:
             offsets = await self._writer.commit(transaction.records)
@@ -123,8 +128,8 @@ class Committer:
 
     def _pack(self, transaction: "_Transaction", partition: int, draft: Draft) -> list[Batch]:
         """Return the batches that were applied early."""
-        batches = self._add(transaction, partition, draft.entries)
-        self._add(transaction, partition, [(entry, None) for entry in draft.proposals])
+        batches = self._add(transaction, partition, draft.entries, draft.size)
+        self._add(transaction, partition, [(entry, None) for entry in draft.proposals], draft.size)
         for record, on_refusal in draft.records:
             if on_refusal is not None:
                 transaction.senders[len(transaction.records)] = on_refusal
@@ -136,9 +141,10 @@ class Committer:
         transaction: "_Transaction",
         partition: int,
         entries: list[tuple[Entry, OnCommit | None]],
+        size: int,
     ) -> list[Batch]:
-        batches = []
-        for group in _groups(entries, min(_RECORD_TARGET, self.room)):
+        batches, target = [], min(_RECORD_TARGET, self.room)
+        for group in [entries] if entries and size <= target else _groups(entries, target):
             batches.append(self._batch(partition, [entry for entry, _ in group]))
             index = transaction.last[partition] = len(transaction.records)
             transaction.waiting += [(index, on_commit) for _, on_commit in group if on_commit]

@@ -69,7 +69,9 @@ class Enforcer:
     def next_turn(self, session: str) -> OpenTurn | None:
         """The turn that could start now. A pin that a drain has aborted is lifted first."""
         replica = self.replica
-        if unpin := versions.unpin(replica.state, replica.contents, session):
+        if replica.state.pinned and (
+            unpin := versions.unpin(replica.state, replica.contents, session)
+        ):
             replica.write(unpin)
         turn = replica.state.head(session)
         return turn if turn is not None and self.can_run(turn) else None

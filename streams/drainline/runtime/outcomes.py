@@ -217,4 +217,4 @@ def _event(
     )
     topic = context.names.completions
     event = encode_completion(completion, settings.format, context.schema_ids.get(topic))
-    return Outgoing(topic, partition, session.encode() or None, event, now)
+    return Outgoing(topic, partition, session.encode() or None, event, now, tracked=False)

@@ -21,7 +21,7 @@ from drainline.protocol.state import OpenTurn, Party
 from drainline.runtime.committer import Committer, Draft, OnCommit, OnRefusal
 from drainline.runtime.context import Context
 from drainline.runtime.local_fold import LocalFold, Stored
-from drainline.runtime.tasks import Pulse, logger, persist
+from drainline.runtime.tasks import BusyPulse, Pulse, logger, persist
 from drainline.wire import journal
 
 _STUCK = 45.0
@@ -35,7 +35,7 @@ class Replica:
         self._context = context
         self._fold = LocalFold(context.store, partition)
         self.state, self.contents = self._fold.state, self._fold.contents
-        self.changed = Pulse()
+        self.changed: Pulse = BusyPulse()
         """Fires after each read and each commit."""
         self.fresh_signals: set[int] = set()
         """The input offsets of signals that are written and not yet committed."""
@@ -94,14 +94,16 @@ class Replica:
         if not self._fold.apply(self.writer, entry):
             raise AssertionError(f"{self.writer} decided on a void entry: {entry!r:.300}")
         self._draft.entries.append((entry, on_commit))
-        self.committer.expect(self, journal.size_of(entry))
+        self._draft.size += (size := journal.size_of(entry))
+        self.committer.expect(self, size)
 
     def lend(self, session: str, borrower: str) -> None:
         """The borrower may withdraw or be fenced meanwhile, so only the journal can tell."""
         entry = Lend(session, borrower, self.input_read_at, self.suspect_below)
         self.lending.add(session)
         self._draft.proposals.append(entry)
-        self.committer.expect(self, journal.size_of(entry))
+        self._draft.size += (size := journal.size_of(entry))
+        self.committer.expect(self, size)
 
     def publish(self, record: Outgoing, on_refusal: OnRefusal | None = None) -> None:
         """Commit a record in one transaction with the entry that was just written."""

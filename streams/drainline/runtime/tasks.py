@@ -21,23 +21,53 @@ class Pulse:
     """Wakes whoever waits for a condition that may have changed."""
 
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._waiting: dict[asyncio.Future[None], Callable[[], object]] = {}
 
     def fire(self) -> None:
-        self._event.set()
-        self._event.clear()
+        for waiter in self._waiting:
+            if not waiter.done():
+                waiter.set_result(None)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Return True once the condition holds, or False after `timeout` seconds."""
         if condition():
             return True
-        try:
-            async with asyncio.timeout(timeout):
-                while not condition():
-                    await self._event.wait()
-        except TimeoutError:
-            return False
-        return True
+        if timeout is not None:
+            try:
+                async with asyncio.timeout(timeout):
+                    return await self.until(condition)
+            except TimeoutError:
+                return False
+        while True:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiting[waiter] = condition
+            try:
+                await waiter
+            finally:
+                del self._waiting[waiter]
+            if condition():
+                return True
+
+
+class BusyPulse(Pulse):
+    """For one that fires often and mostly in vain: it tries the conditions without their tasks."""
+
+    _due = False
+
+    def fire(self) -> None:
+        # Later, because whoever fires may have more to change.
+        if self._waiting and not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self._wake)
+
+    def _wake(self) -> None:
+        self._due = False
+        for waiter, condition in self._waiting.items():
+            try:
+                if not waiter.done() and condition():
+                    waiter.set_result(None)
+            except Exception as error:
+                waiter.set_exception(error)
 
 
 @asynccontextmanager
