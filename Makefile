@@ -68,6 +68,8 @@ install: venv
 		$(PIP) install --constraint requirements.lock --editable '.[dev]' && \
 		echo "$$wanted" > $(INSTALLED); \
 	fi
+	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' processes would compile the package anew.
+	@$(BIN)/python -m compileall -q streams
 
 lock: venv
 	$(PIP) install uv

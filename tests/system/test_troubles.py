@@ -101,7 +101,9 @@ async def test_hanging_transactions_are_named_and_the_remedy_works(deploy, monke
     pool = await deploy(1)
     monkeypatch.setattr(reader, "HANGING", 1)
     blocked = pool.names.turns, pool.names.journal, pool.names.completions
-    stranger = Producer({"bootstrap.servers": pool.bootstrap, "transactional.id": pool.pool})
+    # The longest timeout that a stock broker allows, so that only the remedy ends it.
+    lingering = {"transactional.id": pool.pool, "transaction.timeout.ms": 900_000}
+    stranger = Producer({"bootstrap.servers": pool.bootstrap, **lingering})
 
     def leave_open():
         stranger.init_transactions(PATIENCE)

@@ -42,6 +42,7 @@ _PROPAGATION = 3.0
 """Seconds for which a broker may not have heard of a new topic."""
 _CREATION = 60.0
 """Seconds for a topic that is known to exist to come into service. A busy broker takes many."""
+_NOT_YET = (MISSING - {KafkaError._UNKNOWN_PARTITION}) | {KafkaError.LEADER_NOT_AVAILABLE}
 _LEADERS_FRESH = 2.0
 """Well short of the time for which librdkafka caches them."""
 
@@ -59,7 +60,7 @@ class Admin:
         self._properties = settings.admin(connection.properties)
         self._link = Link(connection.bootstrap)
         self._reached = False
-        self._creating_until = 0.0
+        self._new_until: dict[str, float] = {}
         self._leaders: dict[str, tuple[float, set[int]]] = {}
         """For each topic, until when which partitions are known to have a leader."""
         self.thread = ClientThread("admin", self._run)
@@ -121,9 +122,10 @@ class Admin:
             lambda c: c.create_topics([new], request_timeout=_ATTEMPT, operation_timeout=_ATTEMPT),
             omit={KafkaError.TOPIC_ALREADY_EXISTS},
         )
-        self._creating_until = time.monotonic() + _CREATION
+        self._new_until[topic] = time.monotonic() + _CREATION
         # This also replaces the "no such topic" that librdkafka may have cached.
-        await self._ask(f"describe the new topic {topic}", partial(_describe, [topic]))
+        describe = partial(self._attempt, partial(_describe, [topic]))
+        await self._retry(f"describe the new topic {topic}", describe, topic)
         return topic in answers
 
     async def delete_records(self, topic: str, partition: int, before: int) -> None:
@@ -179,7 +181,7 @@ class Admin:
                     raise KafkaException(KafkaError(KafkaError._TRANSPORT))
             return {key: answer.offset for key, answer in answers.items()}
 
-        return await self._retry(f"read the offsets of {topic}", attempt)
+        return await self._retry(f"read the offsets of {topic}", attempt, topic)
 
     @asynccontextmanager
     async def _leaders_known(
@@ -213,7 +215,9 @@ class Admin:
     ) -> dict[K, Any]:
         return await self._retry(action, partial(self._attempt, request, omit=omit))
 
-    async def _retry(self, action: str, attempt: Callable[[float], Awaitable[T]]) -> T:
+    async def _retry(
+        self, action: str, attempt: Callable[[float], Awaitable[T]], topic: str = ""
+    ) -> T:
         began = time.monotonic()
         while True:
             try:
@@ -221,8 +225,8 @@ class Admin:
             except KafkaException as exception:
                 error = cause(exception)
             limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
-            if error.code() in MISSING | {KafkaError.LEADER_NOT_AVAILABLE}:
-                limit = max(limit, self._creating_until - began)
+            if error.code() in _NOT_YET:
+                limit = max(limit, self._new_until.get(topic, 0) - began)
             if error.code() not in TRANSIENT | MISSING or time.monotonic() - began > limit:
                 raise self._link.translate(error, action)
             await asyncio.sleep(settings.RETRY_BACKOFF)
