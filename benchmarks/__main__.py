@@ -2,13 +2,17 @@
 
 import argparse
 import asyncio
+import os
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks import chart, compare, operations, scaling
-from benchmarks.deployment import open_site
 from benchmarks.load import Workload
+from benchmarks.peers import bare
 from benchmarks.report import Row, table
 from drainline.broker import LocalBroker
 
@@ -21,11 +25,27 @@ BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _OWN}
 PEERS = [name for name in compare.CONTENDERS if name != "drainline"]
 
 
+_COMPILED = "-XX:TieredStopAtLevel=4 -Xms1g -Xmx1g"
+"""The local broker is tuned to start quickly. With these, and warm, it is about twice as fast."""
+
+
+@contextmanager
+def warm_broker() -> Iterator[str]:
+    async def warm(bootstrap: str) -> None:
+        async with bare.running(bootstrap) as measure:
+            for sessions in (256, 1, 256, 4):
+                await measure(Workload(sessions, warm=14, seconds=1))
+
+    with ExitStack() as stack:
+        with patch.dict(os.environ, {"_JAVA_OPTIONS": _COMPILED}):
+            broker = stack.enter_context(LocalBroker())
+        print("Warming the broker up for a minute.", file=sys.stderr)
+        asyncio.run(warm(broker.bootstrap))
+        yield broker.bootstrap
+
+
 async def run(bootstrap: str, options: argparse.Namespace) -> None:
     rows: list[Row] = []
-    print("Warming the broker up.", file=sys.stderr)
-    async with open_site(bootstrap) as site:
-        await site.measure(Workload(64, warm=15, seconds=1))
     for name in options.only:
         if name == "peers":
             figures = await compare.compare(bootstrap, options.peers, options.rounds)
@@ -48,6 +68,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", type=str.lower, choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="samples behind each median")
     parser.add_argument("--chart", type=Path, help="an SVG file for the comparison with the peers")
+    parser.add_argument("--bootstrap", help="a scratch cluster to use. Topics are left on it")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -56,8 +77,8 @@ def main() -> None:
     # Restate's client has a connection for each session.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with LocalBroker() as broker:
-        asyncio.run(run(broker.bootstrap, options))
+    with nullcontext(options.bootstrap) if options.bootstrap else warm_broker() as bootstrap:
+        asyncio.run(run(bootstrap, options))
 
 
 if __name__ == "__main__":

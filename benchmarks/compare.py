@@ -17,7 +17,7 @@ WORKLOADS = {
     ONE: Workload(1, warm=1, seconds=3),
     STEPS: Workload(256, "steps"),
     EFFECTS: Workload(256, "effects"),
-    WAITING: Workload(1000, "wait", warm=3),
+    WAITING: Workload(1000, "wait", warm=3, seconds=8),
 }
 
 Figures = dict[str, dict[str, list[float]]]

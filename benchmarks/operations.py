@@ -65,7 +65,7 @@ async def drain(bootstrap: str, rounds: int) -> list[Row]:
                 seconds.append(time.perf_counter() - began)
                 assert report.result == "drained", report
                 waits.append(await bystanders)
-            site.processes[name].terminate()
+            site.processes[name].kill()
     return [
         Row("The drain of an idle worker, s", seconds, target="≤ 2"),
         Row("A bystander's longest wait during it, s", waits, target="≤ 1"),

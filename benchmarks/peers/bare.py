@@ -20,7 +20,7 @@ from benchmarks.peers import plain_kafka, tools
 
 @asynccontextmanager
 async def running(bootstrap: str) -> AsyncIterator[Measure]:
-    with closing(plain_kafka.PlainClient(bootstrap)) as client, tools.children() as children:
+    with closing(await plain_kafka.open_client(bootstrap)) as client, tools.children() as children:
         children.spawn(sys.executable, "-m", __name__, bootstrap, client.name)
         yield client.measure
 

@@ -8,10 +8,12 @@ import time
 import uuid
 from collections import deque
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import Consumer, Message, Producer, TopicPartition
 
 from benchmarks.load import BODY, Result, Tally, Workload
+from drainline.kafka import Connection, KafkaLog
+from drainline.kafka.admin import Layout
+from drainline.wire.names import Names
 
 PARTITIONS = 8
 
@@ -27,10 +29,9 @@ def properties(bootstrap: str) -> dict[str, object]:
 
 def consumer(bootstrap: str, topic: str) -> Consumer:
     timing = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 5}
-    reader = Consumer(
-        {**properties(bootstrap), **timing, "group.id": topic, "enable.auto.commit": False}
-    )
-    reader.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
+    offsets = {"group.id": topic, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
+    reader = Consumer({**properties(bootstrap), **timing, **offsets})
+    reader.assign([TopicPartition(topic, p, 0) for p in range(PARTITIONS)])
     return reader
 
 
@@ -39,15 +40,21 @@ def take(reader: Consumer, timeout: float) -> list[Message]:
     return [m for m in (first, *reader.consume(2000, 0)) if not m.error()] if first else []
 
 
+async def open_client(bootstrap: str) -> "PlainClient":
+    name = f"peer-{uuid.uuid4().hex[:8]}"
+    async with KafkaLog(Connection(bootstrap), Names(name)) as log:
+        layout = Layout(PARTITIONS, await log.admin().brokers())
+        for topic in (f"{name}-in", f"{name}-log", f"{name}-out"):
+            await log.admin().create(topic, layout, {})
+            # A partition that is not yet served can refuse a first batch and accept the second.
+            await log.extents(topic, range(PARTITIONS))
+    return PlainClient(bootstrap, name)
+
+
 class PlainClient:
-    def __init__(self, bootstrap: str) -> None:
-        self.name, self._bootstrap = f"peer-{uuid.uuid4().hex[:8]}", bootstrap
-        admin = AdminClient(properties(bootstrap))
-        replicas = len(admin.list_topics(timeout=30).brokers)
-        topics = [NewTopic(f"{self.name}-{t}", PARTITIONS, replicas) for t in ("in", "log", "out")]
-        for created in admin.create_topics(topics).values():
-            created.result()
-        self._replies = consumer(bootstrap, f"{self.name}-out")
+    def __init__(self, bootstrap: str, name: str) -> None:
+        self.name, self._bootstrap = name, bootstrap
+        self._replies = consumer(bootstrap, f"{name}-out")
 
     def close(self) -> None:
         self._replies.close()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.load import Measure, Result, Workload
 from benchmarks.peers import tools
-from benchmarks.peers.plain_kafka import PlainClient
+from benchmarks.peers.plain_kafka import open_client
 from drainline.broker import KAFKA_VERSION, jars
 
 _COMPILING = 20.0
@@ -23,7 +23,7 @@ async def running(bootstrap: str) -> AsyncIterator[Measure]:
 async def _measure(bootstrap: str, workload: Workload) -> Result:
     java = Path(tools.require("javac", "Kafka Streams")).with_name("java")
     classpath = jars.classpath("kafka-streams", KAFKA_VERSION, print)
-    with closing(PlainClient(bootstrap)) as client, tools.children() as children:
+    with closing(await open_client(bootstrap)) as client, tools.children() as children:
         settings = {
             "application.id": client.name,
             "bootstrap.servers": bootstrap,

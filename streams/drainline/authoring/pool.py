@@ -164,8 +164,8 @@ _NOT_A_LIFESPAN = "lifespan must be an async context manager. Use an `async def`
 
 
 def is_async(function: object) -> bool:
-    return callable(function) and any(
-        map(inspect.iscoroutinefunction, (function, type(function).__call__))
+    return inspect.iscoroutinefunction(function) or (
+        callable(function) and inspect.iscoroutinefunction(type(function).__call__)
     )
 
 

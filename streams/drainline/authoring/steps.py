@@ -193,6 +193,9 @@ class Steps:
 
 def _check_takes(function: Callable[..., Any], arguments: tuple[Any, ...], what: str) -> None:
     """Once the intent is written, even this slip would leave the outcome unknown."""
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code and (code.co_argcount, code.co_kwonlyargcount) == (1 + len(arguments), 0):
+        return  # The usual case, at a tenth of the cost.
     try:
         # A decorator may supply arguments of its own, so only the outermost signature counts.
         signature = inspect.signature(function, follow_wrapped=False)

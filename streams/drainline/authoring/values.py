@@ -54,12 +54,13 @@ def dump_result(value: Any, returns: Any) -> str:
 
 
 def load_result(text: str, returns: Any) -> Any:
-    return json.loads(text) if returns is None else typed(returns).parse(text, "The result")
+    return jsonvalue.read(text) if returns is None else typed(returns).parse(text, "The result")
 
 
 def digest(arguments: Sequence[Any]) -> str:
     """Tells whether a replay passes the same data. A client or a connection counts by its type."""
-    return hashlib.sha256(json.dumps(_canonical(arguments)).encode()).hexdigest()[:32]
+    text = json.dumps(_canonical(arguments)) if arguments else "[]"
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 _BY_TEXT = (Number, bytes, bytearray, date, time, timedelta, UUID, Enum, PurePath)

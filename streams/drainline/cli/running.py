@@ -1,6 +1,7 @@
 """Connecting, and running until a signal says stop."""
 
 import asyncio
+import gc
 import itertools
 import os
 import signal
@@ -15,6 +16,12 @@ from drainline.ports import Log
 from drainline.wire.names import Names
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_YOUNG_OBJECTS = 20_000
+
+
+def collect_less_often() -> None:
+    """By default the collector walks a transaction's turns many times before any has ended."""
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 @asynccontextmanager

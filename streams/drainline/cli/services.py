@@ -40,11 +40,12 @@ def worker(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Run a pool's turns. SIGTERM or Ctrl-C hands them over; a second one exits at once."""
-    from drainline.cli.running import run_until_stopped
+    from drainline.cli.running import collect_less_often, run_until_stopped
     from drainline.kafka import Connection
     from drainline.worker import load_pool, run_worker
 
     output.log_progress()
+    collect_less_often()
     pool = load_pool(spec)
     connection = Connection.resolve(bootstrap, kafka_config)
     run_until_stopped(
@@ -67,11 +68,12 @@ def ledger(
     pool: PoolName, data: Data = None, bootstrap: Bootstrap = None, kafka_config: KafkaConfig = None
 ) -> None:
     """Fold the journal and publish each partition's frontier. Several ledgers share the work."""
-    from drainline.cli.running import run_until_stopped
+    from drainline.cli.running import collect_less_often, run_until_stopped
     from drainline.kafka import Connection
     from drainline.ledger import run_ledger
 
     output.log_progress()
+    collect_less_often()
     connection = Connection.resolve(bootstrap, kafka_config)
     run_until_stopped(
         lambda stop: run_ledger(

@@ -77,6 +77,8 @@ class TurnHandle:
         A failed turn is returned, not raised; see `Completion.raise_for_outcome`. After `timeout`
         this raises `ResultTimeout`, the turn goes on, and you may call this again.
         """
+        if timeout is None:
+            return await self._finish()
         async with self._within(timeout):
             return await self._finish()
 

@@ -163,4 +163,7 @@ class Inbox:
                 del self._slots[key]
 
     def _session(self, session: str) -> _Session:
-        return self._sessions.setdefault(session.encode(), _Session())
+        key = session.encode()
+        if (found := self._sessions.get(key)) is None:
+            found = self._sessions[key] = _Session()
+        return found

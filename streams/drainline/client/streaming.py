@@ -4,8 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from drainline.client.assembler import Assembler
 from drainline.client.chunkfeeds import Tail
@@ -25,8 +24,7 @@ SKEW_MS = 60_000
 _CURSOR = re.compile(r"(\d{1,19})-(\d{1,19})-[0-9a-f]{8}", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Which of the records with a turn's id are a handle's, and where they can begin."""
 
     lowest: int = 0

@@ -16,6 +16,8 @@ from drainline.kafka.producing import open_producer, outcome_of, produce
 from drainline.kafka.threads import ClientThread, settle
 from drainline.ports import Outgoing, Unavailable
 
+_BATCH = 64
+
 
 class _Waiting(NamedTuple):
     record: Outgoing
@@ -31,7 +33,7 @@ class Appender:
         self._link = Link(connection.bootstrap)
         self._producer: Producer | None = None
         self._backlog: deque[_Waiting] = deque()
-        """Records for which librdkafka has no room yet."""
+        """Records for which librdkafka has no room yet, or that wait for company."""
         self._unsettled: set[asyncio.Future[int]] = set()
         self._reports: deque[tuple[_Waiting, int | KafkaError]] = deque()
         self._collecting = False
@@ -44,8 +46,11 @@ class Appender:
         future: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._unsettled.add(future)
         self._backlog.append(_Waiting(record, future, time.monotonic()))
-        if len(self._backlog) == 1:
+        # Tasks that append in one round of the loop share requests, and a lone one does not linger.
+        if len(self._unsettled) == 1 or len(self._backlog) == _BATCH:
             self._send()
+        elif len(self._backlog) == 1:
+            future.get_loop().call_soon(self._send)
         try:
             return await future
         finally:

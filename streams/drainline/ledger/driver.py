@@ -24,6 +24,9 @@ from drainline.ports import Record
 
 _GOODBYE = 1.0
 _POLL = 0.25
+_GATHER = 0.05
+"""Seconds between fetches while the ledger keeps up. One for each commit would cost the most."""
+_BEHIND = 256 << 10
 _PULSE = 1.0
 """Seconds between empty spans of an idle partition. They reveal a dropped last span."""
 
@@ -66,6 +69,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._rest = 0.0
         self._cursors: dict[TP, _Cursor] = {}
 
     def _create_worker_consumer(self, transport: stock.Transport) -> Any:
@@ -104,10 +108,14 @@ class _Thread(stock.AIOKafkaConsumerThread):
         timeout: float | None = None,
         max_records: int | None = None,
     ) -> Any:
+        await asyncio.sleep(self._rest)
         try:
             fetched = await super()._fetch_records(consumer, active_partitions, _POLL, max_records)
         except NoOffsetForPartitionError:
             fetched = {}
+        sizes = [len(record.value or b"") for records in fetched.values() for record in records]
+        behind = len(sizes) == max_records or sum(sizes) > _BEHIND
+        self._rest = _GATHER if sizes and not behind else 0.0
         events = dict(fetched)
         changelogs = self.app.tables.changelog_topics
         # The other thread changes `active_partitions`, so whatever was fetched counts as well.

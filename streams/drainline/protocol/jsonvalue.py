@@ -28,7 +28,7 @@ def dumps(value: object, what: str = "The value") -> Raw:
         text = _ENCODER.encode(value)
         if not text.isascii() and _SURROGATE.search(text):
             text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-        if _may_be_deep(text) or _COERCED_KEY.search(text):
+        if type(value) is not str and (_may_be_deep(text) or _COERCED_KEY.search(text)):
             _check_shape(value, 0)
     except (TypeError, ValueError) as error:
         raise InvalidInput(
@@ -56,7 +56,7 @@ def loads(data: bytes | str, what: str = "The value") -> Any:
 
 def read(text: str) -> Any:
     """Decode what `dumps` wrote."""
-    return None if text == "null" else {} if text == "{}" else json.loads(text)
+    return None if text == "null" else {} if text == "{}" else _READER.decode(text)
 
 
 def _plain(value: Any) -> object:
@@ -107,4 +107,5 @@ _COERCED_KEY = re.compile(r'[{,]"(?:-?\d[\d.e+-]*|true|false|null)":')
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
 )
+_READER = json.JSONDecoder()
 _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)

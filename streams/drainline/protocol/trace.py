@@ -1,6 +1,6 @@
 """What one turn has recorded on its way: the material of a replay."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ class Trace:
         """Effects with an intent and no result, each with the reason for doubt, if recorded."""
         self.results: dict[str, Result] = {}
         """The newest result of each effect, which may allow another try."""
-        self.tries: Counter[str] = Counter()
+        self.tries: dict[str, int] = defaultdict(int)
         self.waits: dict[str, Wait] = {}
         """Waits that have begun and have no answer."""
         self.used: set[int] = set()

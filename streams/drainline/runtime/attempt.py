@@ -45,14 +45,16 @@ class Attempt:
         self.number = turn.attempt
         self.result: Verdict | None = None
         """What to write once it has ended. Set early by `stop`, and None if it was abandoned."""
-        self.belongings = Belongings(on_refusal=self._refused)
+        self.belongings = Belongings()
         self.ended = self.abandoned = False
         self._context, self._on_end = context, on_end
         self._stopped = False
         self._suspect = turn.crashes > 0 or turn.offset < replica.suspect_below
         self._runner: Runner | None = None
         self._memory = Memory(replica.contents, turn.session)
-        self._turn = Turn(
+        self._turn_id = turn.turn_id
+        # Not kept here: without cycles, all that a turn made is freed as it ends.
+        view = Turn(
             turn.session,
             turn.turn_id,
             value,
@@ -66,7 +68,7 @@ class Attempt:
         )
         left = max(context.pool.turn_timeout_ms - turn.spent_ms, 0)
         self._timer = context.call_later(left, self._time_out)
-        self._task = asyncio.create_task(self._run(enter_hook), name=f"turn {turn.turn_id}")
+        self._task = asyncio.create_task(self._run(view, enter_hook), name=f"turn {turn.turn_id}")
         self._task.add_done_callback(self._task_done)
         self._loop = self._task.get_loop()
         if self.recorder.replays:
@@ -121,14 +123,14 @@ class Attempt:
                 self._runner.activity.close(cut_effects=True)
         self._stopped = True
 
-    async def _run(self, enter_hook: EnterHook | None) -> None:
+    async def _run(self, turn: Turn, enter_hook: EnterHook | None) -> None:
         RUNNING_TURN.set(self._name())
         try:
             if self._suspect:
                 await self.recorder.token()  # If it kills this worker too, that is on record.
             if enter_hook is not None:
-                self._turn.local = await enter_hook(self)
-            output = await self._context.pool.require_handler()(self._turn)
+                turn.local = await enter_hook(self)
+            output = await self._context.pool.require_handler()(turn)
         except (GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:  # A stray cancellation or sys.exit() fails only this turn.
@@ -159,6 +161,7 @@ class Attempt:
                 if ending is not None and ending.outcome == COMPLETED:
                     self.belongings.records = await runner.outbox.place()
                     if self.belongings.records:
+                        self.belongings.on_refusal = self._refused
                         # So that this attempt is still there to blame, if the broker refuses one.
                         await self.recorder.durable()
                 return ending
@@ -213,4 +216,4 @@ class Attempt:
         self._on_end(self)
 
     def _name(self) -> str:
-        return f"Turn {self._turn.id!r} of session {self.session!r}"
+        return f"Turn {self._turn_id!r} of session {self.session!r}"

@@ -30,7 +30,7 @@ from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.tasks import logger, persist
 from drainline.wire import journal, registry, turns
 
-_STRIDE = 128
+_STRIDE = 32
 """Records between two looks at the free slots."""
 
 

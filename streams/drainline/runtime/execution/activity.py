@@ -90,6 +90,7 @@ class Activity:
 
     def close(self, *, cut_effects: bool) -> None:
         self.over = True
+        self._stop = self._cancel_handler = _too_late  # They refer back to the attempt.
         for waiter in (*self._blocked, *(self._effects if cut_effects else ())):
             waiter.cancel()
 
@@ -121,3 +122,7 @@ class Activity:
         ids = [wait_id(wait.offset, wait.id) for wait in waits if wait.name is not None]
         ends = [wait.until for wait in waits if wait.until is not None]
         return Pause(ids[:_WAITS_LISTED], min(ends, default=None), self.signals_seen)
+
+
+def _too_late(*_: object) -> None:
+    pass

@@ -1,10 +1,8 @@
 """The step or effect that the current code runs inside."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass
@@ -15,6 +13,16 @@ class Frame:
     """Recorded with the result, since a replay does not run the code that made them."""
     streamed: bool = False
     open: bool = True
+    _outer: "Frame | None" = None
+
+    def __enter__(self) -> Self:
+        self._outer = _CURRENT.get()
+        _CURRENT.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.open = False
+        _CURRENT.set(self._outer)
 
 
 _CURRENT: ContextVar[Frame | None] = ContextVar("drainline_frame", default=None)
@@ -23,14 +31,3 @@ _CURRENT: ContextVar[Frame | None] = ContextVar("drainline_frame", default=None)
 def current(owner: object) -> Frame | None:
     frame = _CURRENT.get()
     return frame if frame is not None and frame.owner is owner else None
-
-
-@contextmanager
-def inside(frame: Frame) -> Iterator[Frame]:
-    before = _CURRENT.get()
-    _CURRENT.set(frame)
-    try:
-        yield frame
-    finally:
-        frame.open = False
-        _CURRENT.set(before)

@@ -1,8 +1,8 @@
 """A turn's calls: replayed if the trace has them, otherwise run and recorded."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from drainline.authoring import values
@@ -31,12 +31,13 @@ class Runner:
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self.activity, self.annotations = activity, dict[str, Any]()
-        self.effects = Effects(context, recorder, self._perform)
         self.outbox = Outbox(context, recorder.turn)
         self.streamer = Streamer(context, recorder, partition)
+        self._perform = partial(_perform, context, recorder, self.streamer)
+        self.effects = Effects(context, recorder, self._perform)
         self._context, self._recorder, self._trace = context, recorder, recorder.trace
         self._offset = recorder.turn.offset
-        self._occurrences: Counter[str] = Counter()
+        self._occurrences: dict[str, int] = {}
         self._unreached = self._trace.ids()
         self._cancel_asked = False
         self._loop = loop
@@ -108,16 +109,16 @@ class Runner:
     def stream(self, chunk: Any) -> None:
         text = self._recorder.check_size(jsonvalue.dumps(chunk, "The chunk"), "The chunk")
         if calling.on_loop(self._loop):
-            self._stream(frame.current(self), text)
+            self._stream(frame.current(self._recorder), text)
         else:
-            self._loop.call_soon_threadsafe(self._stream, frame.current(self), text)
+            self._loop.call_soon_threadsafe(self._stream, frame.current(self._recorder), text)
 
     def annotate(self, values: dict[str, Any]) -> None:
         plain = jsonvalue.read(jsonvalue.dumps(values, "An annotation"))
         size = len(jsonvalue.dumps(self.annotations | plain).encode())
         limits.check_size(size, limits.MAX_METADATA, "What this turn annotates")
         self.annotations = self.annotations | plain
-        if inside := frame.current(self):
+        if inside := frame.current(self._recorder):
             inside.annotations.update(plain)
 
     def _stream(self, inside: frame.Frame | None, text: str) -> None:
@@ -130,8 +131,8 @@ class Runner:
         self._check_outside_step("A step, an effect or a wait")
         if self.activity.over:
             raise asyncio.CancelledError
-        self._occurrences[path] += 1
-        id, trace = f"{path}#{self._occurrences[path]}", self._trace
+        occurrence = self._occurrences[path] = self._occurrences.get(path, 0) + 1
+        id, trace = f"{path}#{occurrence}", self._trace
         recorded = Result if id in trace.intents else Answer if id in trace.waits else kind
         if (type(trace.done[id]) if id in trace.done else recorded) is not kind:
             raise ReplayMismatch(id, "as another kind of call than it recorded")
@@ -191,24 +192,6 @@ class Runner:
             recorder.write(Step(self._offset, id, text, None, jsonvalue.dumps(inside.annotations)))
             return None
 
-    async def _perform(
-        self,
-        id: str,
-        function: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        timeout_ms: int | None,
-    ) -> tuple[Any, frame.Frame]:
-        with frame.inside(frame.Frame(self, id)) as inside:
-            try:
-                value = await calling.invoke(self._context, function, arguments, timeout_ms)
-            except BaseException:
-                if inside.streamed and not self._recorder.closed:
-                    self.streamer.add(Item(id, True, "null"))
-                raise
-        if inside.streamed:
-            await self.streamer.flush()
-        return value, inside
-
     async def _await_answer(self, wait: Wait) -> None:
         context, recorder, trace = self._context, self._recorder, self._trace
         while True:
@@ -248,8 +231,29 @@ class Runner:
             raise StepFailed(id, str(error)) from None
 
     def _check_outside_step(self, what: str) -> None:
-        if inside := frame.current(self):
+        if inside := frame.current(self._recorder):
             raise InvalidInput(
                 f"{what} cannot be used inside {inside.id}, which a replay skips. Call it from the "
                 "handler, and use `turn.scope` to group calls."
             )
+
+
+async def _perform(
+    context: Context,
+    recorder: Recorder,
+    streamer: Streamer,
+    id: str,
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    timeout_ms: int | None,
+) -> tuple[Any, frame.Frame]:
+    with frame.Frame(recorder, id) as inside:
+        try:
+            value = await calling.invoke(context, function, arguments, timeout_ms)
+        except BaseException:
+            if inside.streamed and not recorder.closed:
+                streamer.add(Item(id, True, "null"))
+            raise
+    if inside.streamed:
+        await streamer.flush()
+    return value, inside
