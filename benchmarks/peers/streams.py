@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from benchmarks.peers import tools
 from benchmarks.peers.plain_kafka import open_client
 from drainline.broker import KAFKA_VERSION, jars
 
-_COMPILING = 20.0
+_COMPILING = 30.0
 """Seconds for the JVM to start and, under load, to compile what is hot."""
 
 
@@ -40,4 +39,6 @@ async def _measure(bootstrap: str, workload: Workload) -> Result:
             Path(__file__).with_name("Counting.java"),
             *(f"{name}={value}" for name, value in settings.items()),
         )
-        return await client.measure(replace(workload, warm=_COMPILING))
+        # A single session would take minutes to get the code compiled.
+        await client.measure(Workload(max(workload.sessions, 8), warm=_COMPILING, seconds=1))
+        return await client.measure(workload)
