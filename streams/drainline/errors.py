@@ -142,7 +142,7 @@ class MissingExtra(DrainlineError, ImportError):
     """A part of Drainline needs a package that is not installed."""
 
     def __init__(self, part: str, extra: str) -> None:
-        super().__init__(f"{part} needs its driver. Run: pip install 'drainline[{extra}]'")
+        super().__init__(f"{part} needs an extra. Run: pip install 'drainline[{extra}]'")
 
 
 class StepFailed(DrainlineError):

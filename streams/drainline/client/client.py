@@ -17,7 +17,7 @@ from drainline.client.lookups import Lookups
 from drainline.client.requests import Requests
 from drainline.client.streaming import Span
 from drainline.client.tasks import Tasks, join
-from drainline.errors import ClientClosed
+from drainline.errors import ClientClosed, DrainlineError
 from drainline.ports import Log, Outgoing
 from drainline.protocol.durations import Duration, to_seconds
 from drainline.protocol.events import QUEUE, Completion
@@ -27,6 +27,7 @@ from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader
 from drainline.reading.sessions import SessionView, read_session
 from drainline.reading.turns import TurnFilters, TurnRow, find_turns
+from drainline.telemetry import tracing
 from drainline.wire import registry, turns
 
 T = TypeVar("T")
@@ -41,6 +42,11 @@ class Client(Connected[Link]):
     `bootstrap`, `kafka_config` (librdkafka properties, or a file of them) and `schema_registry` (a
     URL) fall back to DRAINLINE_BOOTSTRAP, DRAINLINE_KAFKA_CONFIG and DRAINLINE_SCHEMA_REGISTRY.
     """
+
+    @property
+    def failure(self) -> DrainlineError | None:
+        """What has ended the reading of outcomes for good, if anything. For a health check."""
+        return self._linked().inbox.failure
 
     async def submit(
         self,
@@ -66,10 +72,12 @@ class Client(Connected[Link]):
         options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
         sent = turns.check({"input": input, "if_busy": if_busy, **options})
         value = turns.encode(sent, link.settings.format, link.schema_id)
-        record = Outgoing(self._names.turns, partition, session.encode(), value)
         since, position = int(time.time() * 1000), link.chunks.passed(partition)
-        # Nothing may suspend before the append, or concurrent submits could change places.
-        slot = await link.inbox.send(session, partition, partial(link.log.append, record))
+        with tracing.span(f"submit {self.pool}", {"session": session, "turn": turn_id}, "PRODUCER"):
+            key, headers = session.encode(), tracing.headers()
+            record = Outgoing(self._names.turns, partition, key, value, 0, headers)
+            # Nothing may suspend before the append, or concurrent submits could change places.
+            slot = await link.inbox.send(session, partition, partial(link.log.append, record))
         span = Span(slot.offset or 0, slot.offset, since, position)
         return TurnHandle(link, session, partition, turn_id, span, slot)
 

@@ -84,6 +84,10 @@ class Inbox:
         self._slots: WeakValueDictionary[tuple[str, int | str | None], Slot] = WeakValueDictionary()
         self._ended: dict[int, DrainlineError] = {}
 
+    @property
+    def failure(self) -> DrainlineError | None:
+        return next(iter(self._ended.values()), None)
+
     def slot(self, session: str, partition: int, turn: int | str) -> Slot:
         """Catch events from now on for the turn at this input offset, or with this id."""
         slot = self._slots.get((session, turn))

@@ -100,6 +100,11 @@ class Ledger:
     def positions(self) -> dict[int, int]:
         return {partition: fold.state.journal_offset for partition, fold in self._folds.items()}
 
+    def folds(self) -> list[tuple[PartitionState, float]]:
+        """Each with the seconds since its frontier was published."""
+        at = time.monotonic()
+        return [(fold.state, at - fold.outlets[0].written_at) for fold in self._folds.values()]
+
     async def run(self, on_joined: Callable[[], None]) -> None:
         """Run until cancelled, or until an error."""
         app = self._app

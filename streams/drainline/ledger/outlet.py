@@ -46,6 +46,8 @@ class Outlet:
         self._cadence, self._encode, self._write = cadence, encode, write
         self._changed = asyncio.Event()
         self._writing = False
+        self.written_at = time.monotonic()
+        """Or when it was made."""
 
     def touch(self) -> None:
         self._changed.set()
@@ -68,7 +70,7 @@ class Outlet:
                 self.touch()
                 await asyncio.sleep(_RETRY)
             else:
-                self._writing = False
+                self._writing, self.written_at = False, time.monotonic()
                 await self._cadence.rest(work, len(value))
 
     async def flush(self) -> None:

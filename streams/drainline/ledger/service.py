@@ -11,6 +11,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
+from drainline.ledger import gauges
 from drainline.ledger.app import Ledger, Stumbled, may_heal, now
 from drainline.ledger.directory import claim_directory
 from drainline.ledger.security import check_login, credentials
@@ -24,6 +25,7 @@ from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import Control
 from drainline.reading.scan import open_reader
 from drainline.runtime.tasks import persist
+from drainline.telemetry.probes import Vitals
 from drainline.wire import registry
 from drainline.wire.names import Names
 
@@ -39,6 +41,7 @@ async def run_ledger(
     data: Path | None,
     stop: asyncio.Event,
     on_ready: Callable[[], None] | None = None,
+    vitals: Vitals | None = None,
 ) -> None:
     """Publish frontiers, pace drains and trim the journal until `stop` is set.
 
@@ -47,7 +50,8 @@ async def run_ledger(
     """
     with _quiet():
         ready = cache(on_ready or (lambda: None))
-        await _race(stop.wait(), _serve(Names(pool), connection, data, ready, stop))
+        work = _serve(Names(pool), connection, data, ready, stop, vitals or Vitals())
+        await _race(stop.wait(), work)
 
 
 async def _serve(
@@ -56,6 +60,7 @@ async def _serve(
     data: Path | None,
     ready: Callable[[], None],
     stop: asyncio.Event,
+    vitals: Vitals,
 ) -> None:
     login = credentials(connection.properties)
 
@@ -80,6 +85,14 @@ async def _serve(
                 )
                 return current
 
+            def unready() -> str | None:
+                joined = current is not None and current.joined
+                return "stopping" if stop.is_set() else None if joined else "joining its group"
+
+            vitals.unready = unready
+            vitals.samples = lambda: gauges.measure(
+                log, names, control.state, current.folds() if current else [], now()
+            )
             await _race(
                 _supervise(log, build, ready),
                 pace(log, names, control, now),

@@ -90,8 +90,13 @@ class Contents:
     def input(self, turn: OpenTurn) -> tuple[str, str]:
         """The input and the metadata of an open turn, as JSON text."""
         data = self._required(turn_key(turn.session, turn.offset, INPUT))
-        metadata, _, text = data.decode().partition("\0")
+        metadata, text, *_ = data.decode().split("\0")
         return text, metadata
+
+    def traceparent(self, turn: OpenTurn) -> str:
+        """Empty unless the worker that admitted the turn was tracing."""
+        data = self._required(turn_key(turn.session, turn.offset, INPUT))
+        return b"".join(data.split(b"\0")[2:]).decode()
 
     def count_marks(self, turn: OpenTurn) -> int:
         if (turn.session, turn.offset) in self._bare:
@@ -116,6 +121,8 @@ class Contents:
 
     def admit(self, turn: OpenTurn, entry: Admit) -> None:
         session, data = turn.session, f"{entry.metadata}\0{entry.input}".encode()
+        if entry.traceparent is not None:
+            data += f"\0{entry.traceparent}".encode()
         self._bare.add((session, turn.offset))
         if entry.retry_of is not None:
             data = self._required(turn_key(session, entry.retry_of, INPUT))

@@ -112,6 +112,7 @@ class Admit:
     origin: str | None = None
     retry_of: int | None = None
     root: int | None = None
+    traceparent: str | None = None
 
 
 @dataclass

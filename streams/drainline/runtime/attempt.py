@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
 
 from drainline.authoring.memory import Memory
@@ -10,8 +9,8 @@ from drainline.authoring.turn import Turn
 from drainline.errors import DrainlineError
 from drainline.ports import WriterEnded
 from drainline.protocol import durations, jsonvalue, limits
-from drainline.protocol.decide.turns import CANCELLATION, Ending, Verdict
-from drainline.protocol.events import CANCELLED, COMPLETED, FAILED
+from drainline.protocol.decide.turns import CANCELLATION, Ending, Handoff, Verdict
+from drainline.protocol.events import CANCELLED, COMPLETED, FAILED, WAITING
 from drainline.protocol.state import RUNNING, OpenTurn
 from drainline.runtime.context import Context
 from drainline.runtime.execution.activity import Activity
@@ -20,12 +19,11 @@ from drainline.runtime.execution.runner import Runner
 from drainline.runtime.outcomes import Belongings
 from drainline.runtime.replica import Replica
 from drainline.runtime.tasks import describe_error, logger
+from drainline.telemetry import tracing
+from drainline.telemetry.logs import RUNNING_TURN, Running
 
 UNWIND_MS = 1000
 """How long a stopped handler's clean-up delays its session. It can commit nothing either way."""
-
-RUNNING_TURN: ContextVar[str] = ContextVar("drainline_turn")
-"""Names the turn, in its handler and in every task that the handler starts."""
 
 EnterHook = Callable[["Attempt"], Awaitable[Any]]
 
@@ -51,8 +49,10 @@ class Attempt:
         self._stopped = False
         self._suspect = turn.crashes > 0 or turn.offset < replica.suspect_below
         self._runner: Runner | None = None
+        me, whose = context.identity, (turn.session, turn.turn_id, self.number, replica.party.epoch)
+        self._name = Running(context.names.pool, me.worker, me.version, *whose)
+        self._parent = replica.contents.traceparent(turn) if tracing.active() else None
         self._memory = Memory(replica.contents, turn.session)
-        self._turn_id = turn.turn_id
         # Not kept here: without cycles, all that a turn made is freed as it ends.
         view = Turn(
             turn.session,
@@ -124,7 +124,20 @@ class Attempt:
         self._stopped = True
 
     async def _run(self, turn: Turn, enter_hook: EnterHook | None) -> None:
-        RUNNING_TURN.set(self._name())
+        RUNNING_TURN.set(self._name)
+        if self._parent is None:
+            await self._handle(turn, enter_hook)
+        else:
+            with tracing.span(f"turn {self._name.pool}", self._name._asdict(), parent=self._parent):
+                try:
+                    await self._handle(turn, enter_hook)
+                finally:
+                    self._trace_result()
+        RUNNING_TURN.set(None)  # What follows can start other turns.
+        self._task.remove_done_callback(self._task_done)
+        self._context.guarded(self._end)  # Here and now, to catch the admitting transaction.
+
+    async def _handle(self, turn: Turn, enter_hook: EnterHook | None) -> None:
         try:
             if self._suspect:
                 await self.recorder.token()  # If it kills this worker too, that is on record.
@@ -144,8 +157,15 @@ class Attempt:
                 self._context.crash(error)
         if not self._stopped:
             self.result = ending
-        self._task.remove_done_callback(self._task_done)
-        self._context.guarded(self._end)  # Here and now, to catch the admitting transaction.
+
+    def _trace_result(self) -> None:
+        match self.result:
+            case Ending(outcome=outcome, error=error):
+                tracing.note({"result": outcome}, error if outcome == FAILED else None)
+            case Handoff():
+                tracing.note({"result": "handoff"})
+            case pause:
+                tracing.note({"result": WAITING if pause else "abandoned"})
 
     def _task_done(self, _: object) -> None:
         self._context.guarded(self._end)
@@ -184,7 +204,7 @@ class Attempt:
         heard = self._runner is not None and self._runner.activity.cancel_heard
         if heard and isinstance(error, asyncio.CancelledError):
             return Ending(CANCELLED, CANCELLATION)
-        logger.warning("%s failed.", self._name(), exc_info=error)
+        self._warn("failed", error)
         return Ending(FAILED, describe_error(error))
 
     def _refused(self, error: WriterEnded) -> None:
@@ -194,12 +214,12 @@ class Attempt:
 
     def _time_out(self) -> None:
         limit = durations.describe(self._context.pool.turn_timeout_ms)
-        logger.warning("%s timed out after %s.", self._name(), limit)
+        self._warn(f"timed out after {limit}")
         why = f"The turn timed out after {limit}. Raise the pool's turn_timeout if it needs longer."
         self.stop(Ending(FAILED, why))
 
     def _give_up(self) -> None:
-        logger.warning("%s is still running after it was cancelled.", self._name())
+        self._warn("is still running after it was cancelled")
         self._end()
 
     def _end(self) -> None:
@@ -215,5 +235,7 @@ class Attempt:
         self.recorder.closed = True
         self._on_end(self)
 
-    def _name(self) -> str:
-        return f"Turn {self._turn_id!r} of session {self.session!r}"
+    def _warn(self, what: str, error: BaseException | None = None) -> None:
+        logger.warning(
+            "%s %s.", self._name, what, exc_info=error, extra={"drainline_turn": self._name}
+        )

@@ -10,6 +10,7 @@ from typing import Protocol
 from drainline.ports import Outgoing, Writer, WriterEnded
 from drainline.protocol.entries import Batch, Entry
 from drainline.runtime.context import Context
+from drainline.runtime.stats import Tick
 from drainline.runtime.tasks import Pulse
 from drainline.wire import checkpoints, journal
 
@@ -30,6 +31,7 @@ class Draft:
     records: list[tuple[Outgoing, OnRefusal | None]] = field(default_factory=list)
     proposals: list[Entry] = field(default_factory=list)
     """Entries that may lose a race. They follow the others, and are not applied early."""
+    ticks: list[Tick] = field(default_factory=list)
     size: int = 0
     """An upper bound on the bytes of both kinds of entry."""
 
@@ -111,6 +113,8 @@ class Committer:
             # A refusal that names no record would be blamed on all of them.
             transaction.records = [record._replace(tracked=True) for record in transaction.records]
         # 2. Commit the journal, the completions and forwarded turns together.
+        now, stats = asyncio.get_running_loop().time, self._context.stats
+        began = now()
         try:
             offsets = await self._writer.commit(transaction.records)
         except WriterEnded as error:
@@ -119,6 +123,8 @@ class Committer:
                 if on_refusal := transaction.senders.get(index):
                     on_refusal(error)
             raise
+        stats.commits.add(now() - began)
+        stats.committed(transaction.ticks)
         # 3. Only now may the disk learn of it, and then whoever waits.
         self.written |= {partition: offsets[index] for partition, index in transaction.last.items()}
         for drafter in drafters:
@@ -134,6 +140,7 @@ class Committer:
             if on_refusal is not None:
                 transaction.senders[len(transaction.records)] = on_refusal
             transaction.records.append(record)
+        transaction.ticks += draft.ticks
         return batches
 
     def _add(
@@ -165,6 +172,7 @@ class Committer:
 class _Transaction:
     records: list[Outgoing] = field(default_factory=list)
     waiting: list[tuple[int, OnCommit]] = field(default_factory=list)
+    ticks: list[Tick] = field(default_factory=list)
     last: dict[int, int] = field(default_factory=dict)
     senders: dict[int, OnRefusal] = field(default_factory=dict)
 

@@ -12,6 +12,7 @@ from drainline.protocol.control.state import Settings
 from drainline.protocol.decide.turns import Handoff, moves_at_next_step
 from drainline.protocol.policy import Policy
 from drainline.reading.control import Control
+from drainline.runtime.stats import Stats
 from drainline.runtime.topic_cache import TopicCache
 from drainline.wire.names import Names
 
@@ -38,6 +39,7 @@ class Context:
     """For each topic whose records are framed for a registry."""
     crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)
     """Fails when code outside the supervised tasks does. A bug must end the worker, not hide."""
+    stats: Stats = field(default_factory=Stats)
     leaving: bool = False
     """Half of the grace is over, so running turns move at their next step."""
     _policy: Policy = field(default_factory=Policy)

@@ -27,6 +27,7 @@ class Fences:
         context = self._context
         await persist(lambda: context.log.fence(writer), f"fence writer {writer}")
         logger.warning("Fenced writer %s.", writer)
+        context.stats.fences += 1
         self._done[writer].set()
         state = await persist(context.control.refresh, "read the control topic")
         for process in [process for process in state.present() if process.writer == writer]:

@@ -28,6 +28,7 @@ from drainline.runtime.context import Context
 from drainline.runtime.replica import Replica
 from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.tasks import logger, persist
+from drainline.telemetry import tracing
 from drainline.wire import journal, registry, turns
 
 _STRIDE = 32
@@ -68,11 +69,13 @@ class InputReader:
                     schemas = await self._schemas_of(stride)
                     if any(self._needs_news(record, schemas) for record in stride):
                         await replica.catch_up()
+                    replica.paused_at = stride[0].timestamp
                     await replica.changed.until(
                         lambda: not versions.backlogged(state, len(replica.lending))
                     )
                     await replica.committer.keep_up()
                     await self._scheduler.vacancy()
+                    replica.paused_at = None
                     for record in stride:
                         self._account_for(record, schemas)
                     last = start + _STRIDE >= len(fetch.records)
@@ -153,10 +156,24 @@ class InputReader:
             if sent.if_busy == INTERRUPT:
                 for cancel in admission.interrupted(replica.state, session):
                     self._request(cancel, replica.fresh_cancels, cancel.offset)
+            if tracing.active():
+                verdict.traceparent = self._trace_admission(record, verdict)
             replica.write(verdict)
             if sent.if_busy == INTERRUPT:
                 self._scheduler.review(replica, [session])
             self._scheduler.admitted(replica, verdict)
+
+    def _trace_admission(self, record: Record, entry: Admit) -> str | None:
+        """The parent of all attempts, which so share a trace even if the sender has none."""
+        facts: tracing.Attributes = {
+            "session": entry.session,
+            "turn": entry.turn_id,
+            "partition": self._replica.partition,
+            "offset": entry.offset,
+        }
+        name = f"admit {self._context.names.pool}"
+        with tracing.span(name, facts, "CONSUMER", tracing.parent_in(record.headers)):
+            return tracing.current()
 
     def _retry(self, record: Record, arrival: admission.Arrival) -> None:
         replica = self._replica
@@ -235,6 +252,8 @@ class InputReader:
         if partition == replica.partition or len(record.value or b"") > self._limit:
             return False
         headers = [(turns.ORIGIN_HEADER, f"{replica.partition}:{record.offset}".encode())]
+        if parent := tracing.parent_in(record.headers):
+            headers.append((tracing.HEADER, parent.encode("ascii", errors="replace")))
         replica.write(Dismiss(record.offset, FORWARDED))
         topic = self._context.names.turns
         replica.publish(Outgoing(topic, partition, record.key, record.value, headers=headers))

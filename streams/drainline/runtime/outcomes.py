@@ -56,6 +56,7 @@ def conclude(
         unknown = list(trace.pending)[:_EFFECTS_LISTED]
         replica.write(Unresolved(turn.offset, unknown, annotations, drain), on_commit)
         replica.publish(_unresolved_event(context, replica, turn, trace, verdict, annotations))
+        replica.count(NEEDS_RECONCILIATION)
     elif isinstance(verdict, Pause):
         now = context.clock.now()
         entry = Park(
@@ -75,6 +76,7 @@ def waiting(context: Context, replica: Replica, turn: OpenTurn, wait: Wait) -> N
     replica.publish(
         _turn_event(context, replica, turn, WAITING, suffix, request=request, **details)
     )
+    replica.count(WAITING)
 
 
 def dismiss(
@@ -91,6 +93,7 @@ def dismiss(
     replica.publish(
         _event(context, replica, entry.offset, session, turn_id, entry.outcome, now, "", **details)
     )
+    replica.count(entry.outcome)
 
 
 def _finish(
@@ -124,6 +127,7 @@ def _finish(
     )
     replica.write(entry, on_commit)
     replica.publish(record)
+    replica.count(ending.outcome, at - turn.admitted_at)
     return ending.outcome
 
 

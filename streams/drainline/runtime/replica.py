@@ -45,6 +45,8 @@ class Replica:
         """Input that an owner or a borrower may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
+        self.paused_at: int | None = None
+        """The timestamp of the input record at which reading waits for room."""
         self.lenders_time = 0
         """The same by the owner's clock, which may be ahead of this one."""
         self.timing_out: dict[str, None] = {}
@@ -108,6 +110,10 @@ class Replica:
     def publish(self, record: Outgoing, on_refusal: OnRefusal | None = None) -> None:
         """Commit a record in one transaction with the entry that was just written."""
         self._draft.records.append((record, on_refusal))
+
+    def count(self, outcome: str, ms: int | None = None) -> None:
+        """For the metrics, once the event that was just published is committed."""
+        self._draft.ticks.append((outcome, ms))
 
     async def commit(self, entry: Entry) -> None:
         committed = asyncio.Event()

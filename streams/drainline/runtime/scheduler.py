@@ -18,6 +18,7 @@ from drainline.runtime.enforcer import Enforcer
 from drainline.runtime.hooks import DELETED, FENCED, MOVED
 from drainline.runtime.replica import Replica
 from drainline.runtime.seats import Seat, Seats
+from drainline.runtime.stats import Load
 from drainline.runtime.tasks import Pulse, describe_error
 
 
@@ -29,6 +30,8 @@ class Scheduler:
         self.seats = Seats(context, self._look_again)
         self._attached: dict[int, Enforcer] = {}
         self._ready: OrderedDict[str, Replica] = OrderedDict()
+        self._ready_since: dict[str, int] = {}
+        """For those that found no slot at once."""
         self._running = 0
         self._suspects: dict[Attempt, float] = {}
         """The running turns that have been in a crash, each with how many may run together."""
@@ -62,6 +65,12 @@ class Scheduler:
             return reading_on or self._running < self._context.pool.concurrency
 
         await self.freed.until(vacant)
+
+    def load(self) -> Load:
+        owned = [e.replica for e in self._attached.values() if e.replica.owns]
+        times = [*self._ready_since.values(), *filter(None, (r.paused_at for r in owned))]
+        states = {replica.partition: replica.state for replica in owned}
+        return Load(self._running, len(self._ready), min(times, default=None), states)
 
     async def wake_sleepers(self, replica: Replica) -> None:
         await self._attached[replica.partition].wake_sleepers()
@@ -135,10 +144,13 @@ class Scheduler:
             if turn is not None:
                 self._ready[session] = replica
                 self._fill()
+                if session in self._ready:
+                    self._ready_since.setdefault(session, self._context.clock.now())
             elif not (replica.owns or hook or enforcer.due_by_lenders_clock(session)):
                 replica.write(Return(session))
             return
         self._ready.pop(session, None)
+        self._ready_since.pop(session, None)
         if hook:
             # Unless a new writer is about to claim what its process had, and nothing moves.
             if state.owner is not None or not self._assignment.wants(replica.partition):
@@ -161,6 +173,7 @@ class Scheduler:
     def _fill(self) -> None:
         while self._ready and self._running < self._context.pool.concurrency:
             session, replica = self._ready.popitem(last=False)
+            self._ready_since.pop(session, None)
             enforcer, seat = self._enforcer(replica), self.seats.get(session)
             if not (enforcer and replica.holds(session)):
                 continue

@@ -12,6 +12,7 @@ from drainline.ports import Clock, Log, Store, Unavailable, Writer, WriterEnded
 from drainline.protocol import limits
 from drainline.protocol.control.commands import Command
 from drainline.reading.control import Control
+from drainline.runtime import gauges
 from drainline.runtime.assignment import Assignment
 from drainline.runtime.attempt import UNWIND_MS
 from drainline.runtime.committer import Committer
@@ -20,6 +21,8 @@ from drainline.runtime.fences import Fences
 from drainline.runtime.scheduler import Scheduler
 from drainline.runtime.tasks import Pulse, background, describe_error, logger, persist
 from drainline.runtime.term import Term
+from drainline.telemetry.metrics import Sample
+from drainline.telemetry.probes import Vitals
 from drainline.wire import registry
 from drainline.wire.names import Names
 
@@ -41,6 +44,7 @@ async def serve(
     grace_ms: int,
     stop: asyncio.Event,
     on_ready: Callable[[], None] | None = None,
+    vitals: Vitals | None = None,
 ) -> None:
     """Run turns until `stop` is set, then drain within the grace."""
     pool.require_handler()
@@ -49,7 +53,11 @@ async def serve(
     ids = await registry.register(log.registry, names, control.state.settings, *written)
     async with _lifespan(pool) as deps:
         context = Context(pool, identity, lease_ms, names, log, store, clock, control, deps, ids)
-        await Worker(context).run(stop, grace_ms / 1000, on_ready)
+        worker = Worker(context)
+        if vitals is not None:
+            vitals.unready = lambda: "draining" if stop.is_set() else worker.unready()
+            vitals.samples = lambda: worker.measure(not vitals.unready())
+        await worker.run(stop, grace_ms / 1000, on_ready)
 
 
 class Worker:
@@ -85,6 +93,15 @@ class Worker:
             with suppress(TimeoutError, Unavailable):
                 await asyncio.wait_for(self._context.control.send(goodbye), 3)
 
+    def unready(self) -> str | None:
+        me, policy = self._context.identity, self._context.policy
+        if not policy.lets_own(me.worker, me.process, me.version):
+            return "draining or cordoned"
+        return None if self._term else "opening a writer"
+
+    async def measure(self, ready: bool) -> list[Sample]:
+        return await gauges.measure(self._context, self._scheduler, ready)
+
     async def _join(self, on_ready: Callable[[], None] | None) -> None:
         await self._progress.until(lambda: self._term)
         me, routing = self._context.identity, self._context.policy.routing
@@ -117,6 +134,7 @@ class Worker:
                     self._progress.fire()
                     await self._term.run()
             except WriterEnded as error:
+                context.stats.writers_ended["fenced" if error.fenced else "failed"] += 1
                 how = REFUSED if error.fenced else "Replacing the writer."
                 logger.warning("%s %s", how, error)
             except Unavailable as error:

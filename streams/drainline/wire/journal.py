@@ -74,7 +74,7 @@ def size_of(entry: Entry) -> int:
     if isinstance(entry, Start):
         return 64
     if isinstance(entry, Admit):
-        return len(entry.input.encode()) + len(entry.metadata.encode()) + 700
+        return len(entry.input.encode()) + len(entry.metadata.encode()) + 760
     if isinstance(entry, Finish):
         return len(entry.event) + entry.change.size() + 64
     if isinstance(entry, Image):

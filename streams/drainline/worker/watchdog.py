@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from drainline.runtime.attempt import RUNNING_TURN
 from drainline.runtime.tasks import logger
+from drainline.telemetry.logs import RUNNING_TURN
 
 BLOCKED = 70
 """The exit status."""
@@ -58,7 +58,7 @@ def _watch(
 
 
 def _report(frame: FrameType, seconds: float, giving_up: bool) -> None:
-    culprit = "Code outside any turn"
+    culprit = None
     for outer, _ in traceback.walk_stack(frame):
         # Before Python 3.12, only the loop's handle tells another thread the running context.
         if outer.f_code is asyncio.Handle._run.__code__:
@@ -67,8 +67,9 @@ def _report(frame: FrameType, seconds: float, giving_up: bool) -> None:
     places = reversed(traceback.extract_stack(frame, limit=5))
     logger.warning(
         "%s has blocked the event loop for %gs, at %s. %sRun blocking code in `turn.step`.",
-        culprit,
+        culprit or "Code outside any turn",
         seconds,
         " < ".join(f"{place.filename}:{place.lineno}" for place in places),
         then,
+        extra={"drainline_turn": culprit},
     )

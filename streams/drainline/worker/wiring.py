@@ -22,6 +22,7 @@ from drainline.runtime.context import Identity
 from drainline.runtime.tasks import background
 from drainline.runtime.worker import serve
 from drainline.store import open_store
+from drainline.telemetry.probes import Vitals
 from drainline.wire.journal import STORE_FORMAT
 from drainline.wire.names import Names
 from drainline.worker.topics import check_topics, watch_topics
@@ -42,6 +43,7 @@ async def run_worker(
     stop: asyncio.Event,
     on_ready: Callable[[], None] | None = None,
     exit_when_blocked: bool = False,
+    vitals: Vitals | None = None,
 ) -> None:
     """Serve a pool until `stop` is set, then drain within `grace`.
 
@@ -84,6 +86,7 @@ async def run_worker(
                     grace_ms=grace_ms,
                     stop=stop,
                     on_ready=on_ready,
+                    vitals=vitals,
                 )
 
 

@@ -15,6 +15,7 @@ from drainline.runtime.execution import calling
 from drainline.runtime.execution.frame import Frame
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.tasks import Pulse, describe_error, logger
+from drainline.telemetry import tracing
 
 _SETTLING = Retry(attempts=3, backoff="100ms")
 """For resends, reconcilers and reruns, unless the effect has a `retry` of its own."""
@@ -131,9 +132,10 @@ class Effects:
             effect = Effect(recorder.turn.session, token, key, self._context.deps)
             self._uncalled.pop(id, None)
             try:
-                value, frame = await self._perform(
-                    id, function, (effect, *call.arguments), call.timeout_ms
-                )
+                with tracing.span(f"{by or 'effect'} {call.name}", {"call": id, "key": key}):
+                    value, frame = await self._perform(
+                        id, function, (effect, *call.arguments), call.timeout_ms
+                    )
             except (Exception, SystemExit) as error:
                 return error
             except asyncio.CancelledError as error:

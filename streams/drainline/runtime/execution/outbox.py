@@ -9,6 +9,7 @@ from drainline.protocol import jsonvalue, keys, limits
 from drainline.protocol.homes import home, partition_for
 from drainline.protocol.state import OpenTurn
 from drainline.runtime.context import Context
+from drainline.telemetry import tracing
 from drainline.wire import topics, turns
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -31,7 +32,7 @@ class Outbox:
         )
         topic = self._context.names.turns
         value = turns.encode(sent, settings.format, self._context.schema_ids.get(topic))
-        self._add(Outgoing(topic, partition, session.encode(), value))
+        self._add(Outgoing(topic, partition, session.encode(), value, 0, tracing.headers()))
         return sent.turn_id
 
     def publish(self, topic: str, value: Any, key: str | bytes | None) -> None:

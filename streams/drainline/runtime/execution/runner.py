@@ -18,6 +18,7 @@ from drainline.runtime.execution.outbox import Outbox
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.execution.streamer import Streamer
 from drainline.runtime.tasks import describe_error
+from drainline.telemetry import tracing
 from drainline.wire.chunks import Item
 
 
@@ -175,9 +176,10 @@ class Runner:
         while True:
             tries += 1
             try:
-                value, inside = await self._perform(
-                    id, call.function, call.arguments, call.timeout_ms
-                )
+                with tracing.span(f"step {call.name}", {"call": id}):
+                    value, inside = await self._perform(
+                        id, call.function, call.arguments, call.timeout_ms
+                    )
             except Exception as error:
                 if retry is None or tries >= retry.attempts or not isinstance(error, retry.on):
                     recorder.write(Step(self._offset, id, error=describe_error(error)))

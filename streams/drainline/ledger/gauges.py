@@ -1,0 +1,53 @@
+"""A ledger's metrics: of the partitions that it folds, and of the pool as a whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from drainline.ops.versions import versions_in_use
+from drainline.ports import Log
+from drainline.protocol.control.state import ControlState
+from drainline.protocol.state import HELD, PARKED, QUEUED, RUNNING, UNRESOLVED, PartitionState
+from drainline.reading.unread import count_unread
+from drainline.telemetry import metrics
+from drainline.telemetry.metrics import Sample
+from drainline.wire.names import Names
+
+
+async def measure(
+    log: Log,
+    names: Names,
+    control: ControlState,
+    folds: Sequence[tuple[PartitionState, float]],
+    now: int,
+) -> list[Sample]:
+    """Each fold comes with the seconds since its frontier was published."""
+    states = {state.partition: state for state, _ in folds}
+    unread = await count_unread(log, names.turns, states, lambda p: states[p].position)
+    return [
+        *_of_pool(control),
+        *(Sample(metrics.FRONTIER_AGE, age, [state.partition]) for state, age in folds),
+        *(Sample(metrics.UNREAD, count, [partition]) for partition, count in unread.items()),
+        *(sample for state in states.values() for sample in _of_partition(state, now)),
+    ]
+
+
+def _of_pool(control: ControlState) -> Iterator[Sample]:
+    yield Sample(metrics.PARTITIONS, control.settings.partitions)
+    for each in versions_in_use(control, ()):
+        yield Sample(metrics.WORKERS, len(each.workers), [each.version])
+        yield Sample(metrics.SHARE, each.percent / 100, [each.version])
+    unfinished = [r.deadline.passed for r in control.active() if r.deadline and r.evidence is None]
+    for overdue in (False, True):
+        yield Sample(metrics.DRAINS, unfinished.count(overdue), [str(overdue).lower()])
+
+
+def _of_partition(state: PartitionState, now: int) -> Iterator[Sample]:
+    turns, where = state.turns.values(), [state.partition]
+    counts = Counter(turn.status for turn in turns)
+    for status in (HELD, QUEUED, RUNNING, PARKED, UNRESOLVED):
+        yield Sample(metrics.OPEN, counts[status], [*where, status])
+    oldest = next((turn.admitted_at for turn in turns), now)
+    yield Sample(metrics.OLDEST_OPEN, max(0, now - oldest) / 1000, where)
+    yield Sample(metrics.UNRESOLVED, sum(t.pending for t in turns if t.status == UNRESOLVED), where)
+    yield Sample(metrics.LOST, sum(end - start for start, end in state.lost), where)
+    yield Sample(metrics.OWNED, state.owner is not None, where)

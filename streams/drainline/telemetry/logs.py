@@ -1,0 +1,42 @@
+"""Which turn a log record belongs to, and records as JSON."""
+
+import json
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from drainline.telemetry import tracing
+
+
+class Running(NamedTuple):
+    pool: str
+    worker: str
+    version: str
+    session: str
+    turn: str
+    attempt: int
+    epoch: int
+
+    def __str__(self) -> str:
+        return f"Turn {self.turn!r} of session {self.session!r}"
+
+
+RUNNING_TURN: ContextVar[Running | None] = ContextVar("drainline_turn", default=None)
+"""Set in a handler, and in every task and thread that it starts."""
+
+
+class JsonFormatter(logging.Formatter):
+    """One object a line. A record from within a turn also has that turn's fields."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields: dict[str, object] = {"time": at, "level": record.levelname, "logger": record.name}
+        fields["message"] = record.getMessage()
+        if running := getattr(record, "drainline_turn", None) or RUNNING_TURN.get():
+            fields |= running._asdict()
+        if traceparent := tracing.current():
+            fields["trace_id"], fields["span_id"] = traceparent.split("-")[1:3]
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
