@@ -46,7 +46,8 @@ def test_links_lead_to_pages_and_headings(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
+        assert target.exists(), path
+        if not anchor:
+            continue
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-        ]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

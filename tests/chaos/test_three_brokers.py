@@ -7,7 +7,8 @@ from random import Random
 
 import pytest
 
-from drainline.runtime.tasks import background
+from drainline.ops.doctor import examine
+from drainline.runtime.tasks import background, persist
 from tests.chaos import checks, faults, site
 from tests.chaos.drains import Verdict
 from tests.chaos.evidence import collect, hellos
@@ -52,6 +53,10 @@ async def test_a_30_s_effect_runs_once_through_the_death_of_a_broker(cluster, tm
             notes = "".join(path.read_text() for path in pool.folder.glob("runs-*.jsonl"))
             return all(f'"effect", "session": "{session}"' in notes for session in slow)
 
+        async def doctor_misses_a_replica():
+            findings = await persist(lambda: examine(pool.log, pool.names), "examine the pool")
+            return any(each.check == "replication" for each in findings)
+
         async with background() as spawn:
             running = spawn(load.run(stop))
             node = await eventually(coordinator_of_both, "one node to coordinate w1 and its group")
@@ -59,6 +64,7 @@ async def test_a_30_s_effect_runs_once_through_the_death_of_a_broker(cluster, tm
             await eventually(effects_begun, "the effects to begin")
             await node.end()
             await load.exchange("after-the-kill", [{"effect": 0}])
+            await eventually(doctor_misses_a_replica, "doctor to notice")
             node.start()
             await cluster.whole()
             other = next(each for each in cluster.nodes.values() if each is not node)

@@ -6,6 +6,7 @@ import re
 import signal
 import time
 
+import httpx
 import psutil
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
@@ -113,6 +114,8 @@ def test_dev_runs_everything_and_leaves_nothing(shell):
     address = re.search(r"--bootstrap (\S+)", dev.stdout)[1]
     done = shell.run("send", shell.pool, "s1", '"hi"', "--wait", "--bootstrap", address)
     assert done.stdout.endswith('completed  [1, "hi"]\n')
+    console = re.search(r"The console is at (\S+)", dev.stdout)[1]
+    assert httpx.get(f"{console}v1/status", trust_env=False).json()["pool"] == shell.pool
     children = dev.descendants()
     assert any("ledger" in child.cmdline() for child in children)
     assert dev.stop(signal.SIGINT) == 0, dev.stderr

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import logging
+import re
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from confluent_kafka.admin import AdminClient
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
 from drainline.ledger.security import check_login, credentials
+from drainline.ops.doctor import examine
 from drainline.ports import Outgoing
 from drainline.reading.scan import scan
 from drainline.runtime.worker import REFUSED
@@ -115,6 +117,7 @@ async def test_a_pool_lives_its_whole_life_on_the_printed_acls(new_pool, tmp_pat
             await site.command("drain", "--all")
             status, _ = await together(site.command("status"), site.command("verify"))
             assert "w2" in status
+            assert await examine(log, pool.names) == []
     logs = "".join(service.output for service in site.services)
     assert "sasl.password = [redacted]" in logs and "aiokafka.conn: Request to" in logs
     assert pool.broker.password not in logs
@@ -242,6 +245,14 @@ async def test_a_service_that_lacks_a_right_does_not_start(new_pool):
             refusal(start(pool, "ledger"), lacks),
             refusal(client.submit("s", "hello"), f"write to {pool.names.turns}.*({NO_RIGHT})"),
         )
+
+    async def doctor(role, login):
+        async with KafkaLog(pool.connection(login), pool.names) as log:
+            [finding] = await examine(log, pool.names, role)
+        assert finding.check == "rights" and re.search(NO_RIGHT, finding.detail)
+
+    roles = ("worker", "worker"), ("ledger", "ledger"), ("client", "client"), ("operator", "client")
+    await together(*(doctor(*each) for each in roles))
 
 
 async def test_a_service_that_loses_a_right_ends_and_says_so(new_pool):

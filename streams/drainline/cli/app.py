@@ -9,6 +9,7 @@ import typer
 from drainline.cli import (
     demo,
     dev,
+    doctor,
     drain,
     inspecting,
     output,
@@ -29,7 +30,7 @@ from drainline.errors import DrainlineError
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Develop": [demo.demo, dev.dev, provision.broker],
-    "Run a pool": [provision.init, services.worker, services.ledger],
+    "Run a pool": [provision.init, services.worker, services.ledger, services.serve],
     "Send and watch": [
         send.send,
         requests.signal,
@@ -38,7 +39,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         status.status,
         verify.verify,
     ],
-    "Investigate": [inspecting.turns, inspecting.why, inspecting.audit],
+    "Investigate": [inspecting.turns, inspecting.why, inspecting.audit, doctor.doctor],
     "Operate": [
         drain.drain,
         rollout.rollout,

@@ -1,6 +1,7 @@
 """`dev`: everything that a pool needs, in one terminal."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,15 @@ import typer
 
 from drainline.cli import output
 from drainline.cli.options import (
+    CONSOLE_PORT,
     DEFAULT_PORT,
+    LOOPBACK,
     Bootstrap,
     KafkaConfig,
     PoolSpec,
     Port,
     data_directory,
+    port_option,
 )
 
 
@@ -25,10 +29,13 @@ def dev(
     data: Annotated[
         Path | None, data_directory("Keep the local broker's records here, between runs.")
     ] = None,
+    console_port: Annotated[
+        int | None, port_option("--console-port", f"Default: {CONSOLE_PORT}, or any free one.")
+    ] = None,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """Run a broker, a ledger and a worker for your pool, until Ctrl-C.
+    """Run a broker, a ledger, a worker and the console for your pool, until Ctrl-C.
 
     With `--bootstrap` or `DRAINLINE_BOOTSTRAP`, it uses that cluster and starts no broker.
     """
@@ -45,14 +52,26 @@ def dev(
     from drainline.broker import LocalBroker
     from drainline.cli.ledgerchild import run_beside_ledger
     from drainline.cli.running import run_until_stopped
+    from drainline.console import Access, listen, run_console
+    from drainline.errors import InvalidInput
     from drainline.kafka import Connection
     from drainline.ops.init import init_pool
+    from drainline.telemetry import tracing
     from drainline.worker import load_pool, run_worker
 
     output.log_progress()
     pool = load_pool(spec)
     connection = Connection.resolve(bootstrap, kafka_config)
     with ExitStack() as stack:
+        stack.enter_context(tracing.exporting(f"{pool.name}-dev"))
+        access = Access.from_environment(())
+        try:
+            door = listen(LOOPBACK, CONSOLE_PORT if console_port is None else console_port, access)
+        except InvalidInput:
+            if console_port is not None:
+                raise
+            door = listen(LOOPBACK, 0, access)
+        stack.enter_context(door)
         if own_broker:
             port = DEFAULT_PORT if port is None else port
             broker = stack.enter_context(LocalBroker(port, data, on_progress=output.note))
@@ -68,16 +87,22 @@ def dev(
             output.say(f"  drainline status {pool.name}{where}")
             if connection.registry:
                 output.say("Give them the Schema Registry too.")
+            output.say(f"The console is at {door.url}/")
             output.say("Ctrl-C stops everything.")
+
+        async def work(stop: asyncio.Event, ready: Callable[[], None]) -> None:
+            serving = asyncio.Event()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(run_console(pool.name, connection, door, stop, serving.set))
+                await serving.wait()
+                await run_worker(pool, connection, stop=stop, on_ready=ready)
 
         async def serve(stop: asyncio.Event) -> None:
             for sentence in (await init_pool(connection, pool.name)).unsafe:
                 output.warn(sentence)
             await run_beside_ledger(
                 [pool.name, *flags],
-                lambda ready: run_worker(
-                    pool, connection, name=None, data=None, stop=stop, on_ready=ready
-                ),
+                lambda ready: work(stop, ready),
                 stop,
                 greet,
             )

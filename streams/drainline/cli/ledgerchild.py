@@ -55,6 +55,7 @@ async def run_beside_ledger(
         group = GuardedGroup(temporary=[Path(scratch)])
         try:
             command = [sys.executable, "-m", "drainline", "ledger", *arguments, f"--data={data}"]
+            command.append("--log-format=text")
             child = group.spawn(command, Path.cwd(), log_path)
             with log_path.open("rb") as log:
                 watcher = asyncio.create_task(watch(child, log))

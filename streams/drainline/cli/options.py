@@ -9,6 +9,8 @@ from drainline.errors import InvalidInput
 from drainline.protocol import durations
 
 DEFAULT_PORT = 9092
+CONSOLE_PORT = 8470
+LOOPBACK = "127.0.0.1"
 
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 PoolName = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
@@ -32,16 +34,6 @@ KafkaConfig = Annotated[
         help="librdkafka properties, for TLS and SASL. Default: `DRAINLINE_KAFKA_CONFIG`.",
     ),
 ]
-Port = Annotated[
-    int | None,
-    typer.Option(
-        "--port",
-        metavar="P",
-        min=0,
-        max=65535,
-        help=f"The local broker's port, or 0 for a free one. Default: {DEFAULT_PORT}.",
-    ),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -61,3 +53,15 @@ def _check_duration(text: str | None) -> str | None:
         except InvalidInput as error:
             raise typer.BadParameter(str(error)) from None
     return text
+
+
+def port_option(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="P", min=0, max=65535, help=help)
+
+
+Port = Annotated[
+    int | None,
+    port_option(
+        "--port", f"The local broker's port, or 0 for a free one. Default: {DEFAULT_PORT}."
+    ),
+]

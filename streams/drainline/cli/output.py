@@ -86,9 +86,14 @@ def prepare() -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
 
 
-def log_progress() -> None:
+def log_progress(format: str = "text") -> None:
     """For commands that keep running: also log INFO, from Drainline and from users' handlers."""
     logging.getLogger().setLevel(logging.INFO)
+    if format == "json":
+        from drainline.telemetry.logs import JsonFormatter
+
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(JsonFormatter())
 
 
 class InertFormatter(logging.Formatter):

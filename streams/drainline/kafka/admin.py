@@ -51,6 +51,8 @@ class Layout(NamedTuple):
     partitions: int
     replication: int
     id: str | None = None
+    lagging: tuple[int, ...] = ()
+    """The partitions with a replica that is out of sync."""
 
 
 class Admin:
@@ -81,6 +83,7 @@ class Admin:
                 len(topic.partitions),
                 min(len(p.replicas) for p in topic.partitions),
                 str(topic.topic_id),
+                tuple(p.id for p in topic.partitions if len(p.isr) < len(p.replicas)),
             )
             for name, topic in answers.items()
         }

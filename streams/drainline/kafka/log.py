@@ -79,16 +79,17 @@ class KafkaLog:
 
     async def require_rights(self, role: str) -> None:
         """A service may first use a right in a drain or a recovery, so ask when it starts."""
+        if lack := await self.lacking_rights(role):
+            raise ClusterError(lack)
+
+    async def lacking_rights(self, role: str) -> str | None:
         pool, lacking = self._names.pool, []
         for spec in specs():
             topic = spec.name(pool)
             if needed := [op for op in spec.access.get(role, ()) if op in ("Read", "Write")]:
                 lacking += [f"{op} on {topic}" for op in await self.admin().denied(topic, needed)]
-        if lacking:
-            raise ClusterError(
-                f"This {role} lacks {', '.join(lacking)}. Grant the ACLs that "
-                f"`drainline init {pool} --print` lists."
-            )
+        remedy = f"Grant the ACLs that `drainline init {pool} --print` lists."
+        return f"This {role} lacks {', '.join(lacking)}. {remedy}" if lacking else None
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         return await self.admin().extents(topic, partitions)

@@ -76,7 +76,8 @@ async def run(
         while True:
             try:
                 async with asyncio.timeout(_LONGEST_LOOK):
-                    report = await _look(desk, frontiers, pins, report, command.by)
+                    seen = await look(desk, frontiers, pins, report)
+                    report = await _record(desk, seen, command.by)
             except (Unavailable, TimeoutError) as error:
                 why = f"The cluster is not answering, so this may be out of date. {error}"
                 report = replace(report, warnings=[why.strip()])
@@ -90,9 +91,8 @@ async def run(
             await asyncio.sleep(min(_POLL, give_up_at - now()))
 
 
-async def _look(
-    desk: Desk, source: Frontiers, pins: Pins, last: DrainReport, by: str | None
-) -> DrainReport:
+async def look(desk: Desk, source: Frontiers, pins: Pins, last: DrainReport) -> DrainReport:
+    """How the drain of an earlier report stands now. This writes nothing."""
     frontiers = await source.read()
     count = desk.control.state.settings.partitions
     inputs = await desk.log.extents(desk.names.turns, range(count))
@@ -117,12 +117,20 @@ async def _look(
         if len(stuck) == len(blockers) and not any(turn.answered for turn in report.unresolved):
             return replace(report, result=STUCK)
         return report
-    if drain.evidence is None:
-        offsets = [frontiers[p].journal_offset for p in evidence.in_scope(drain, count)]
-        await desk.send(Command("drained", by, drain=drain.id, evidence=offsets))
-    if drain.id not in state.restrictions:
-        return replace(report, result=LIFTED)
-    return replace(report, result=DRAINED, evidence=list(drain.evidence or ()))
+    offsets = [frontiers[p].journal_offset for p in evidence.in_scope(drain, count)]
+    return replace(report, result=DRAINED, evidence=list(drain.evidence or offsets))
+
+
+async def _record(desk: Desk, report: DrainReport, by: str | None) -> DrainReport:
+    """Put the evidence on record, unless somebody has."""
+    if report.result != DRAINED:
+        return report
+    drain = desk.control.state.restrictions.get(report.id or "")
+    if drain is not None and drain.evidence is None:
+        await desk.send(Command("drained", by, drain=drain.id, evidence=report.evidence))
+    if drain is None or drain.id not in desk.control.state.restrictions:
+        return replace(report, result=LIFTED, evidence=None)
+    return replace(report, evidence=list(drain.evidence or ()))
 
 
 async def _name_pinned(

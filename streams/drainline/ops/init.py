@@ -22,7 +22,7 @@ from drainline.wire.topics import ROLES, specs
 DEFAULT_PARTITIONS = 8
 DEFAULT_FORMAT = "avro"
 
-_REPLICATION = 3
+REPLICATION = 3
 _MIN_IN_SYNC = "min.insync.replicas"
 _MORE_IS_SAFE = {"retention.ms", "retention.bytes", "max.message.bytes", _MIN_IN_SYNC}
 _TUNING = {"segment.bytes", "segment.ms"}
@@ -34,6 +34,13 @@ class TopicPlan:
     purpose: str
     partitions: int
     config: dict[str, str]
+
+
+@dataclass
+class Difference:
+    setting: str
+    sentence: str
+    harmless: bool
 
 
 @dataclass
@@ -70,11 +77,11 @@ class InitReport:
     """Those sentences of `drift` that endanger the guarantees."""
 
 
-def plan(pool: str, partitions: int | None = None, replication: int = _REPLICATION) -> Plan:
+def plan(pool: str, partitions: int | None = None, replication: int = REPLICATION) -> Plan:
     """List the topics and ACLs, for an admin who makes them by other means."""
     names = Names(pool)
     count = _check(_command(partitions, None, None)).partitions
-    in_sync = {_MIN_IN_SYNC: "2" if replication >= _REPLICATION else "1"}
+    in_sync = {_MIN_IN_SYNC: "2" if replication >= REPLICATION else "1"}
     topics = [
         TopicPlan(
             spec.name(pool), spec.purpose, spec.partitions or count, {**spec.config, **in_sync}
@@ -116,7 +123,7 @@ async def init_pool(
     _check(_command(partitions, format, min_workers))
     async with KafkaLog(connection, names) as log:
         admin = log.admin()
-        replication = min(_REPLICATION, await admin.brokers())
+        replication = min(REPLICATION, await admin.brokers())
         topics = plan(pool, partitions, replication).topics
         found = await admin.layouts([topic.name for topic in topics])
         first = [topic for topic in topics if topic.name == names.control]
@@ -145,10 +152,12 @@ async def init_pool(
         difference
         for topic in topics
         if topic.name in layouts
-        for difference in _drift(topic, replication, layouts[topic.name], configs.get(topic.name))
+        for difference in differences_of(
+            topic, replication, layouts[topic.name], configs.get(topic.name)
+        )
     ]
-    unsafe = [sentence for sentence, safe in differences if not safe]
-    harmless = [sentence for sentence, safe in differences if safe]
+    unsafe = [each.sentence for each in differences if not each.harmless]
+    harmless = [each.sentence for each in differences if each.harmless]
     drift = [*unsafe, *_overruled(pool, settings, partitions, format, min_workers), *harmless]
     fewest = min(layout.replication for layout in layouts.values())
     return InitReport(pool, settings, fewest, created, drift, unsafe)
@@ -223,10 +232,9 @@ async def _create(
     return [topic.name for topic, task in zip(topics, tasks, strict=True) if task.result()]
 
 
-def _drift(
+def differences_of(
     topic: TopicPlan, replication: int, layout: Layout, config: Mapping[str, str] | None
-) -> Iterator[tuple[str, bool]]:
-    """Yield each difference, and whether it is harmless."""
+) -> Iterator[Difference]:
     name = topic.name
     if layout.partitions != topic.partitions:
         remedy = (
@@ -234,22 +242,26 @@ def _drift(
             if layout.partitions < topic.partitions
             else "Nothing reads the extra ones: keep producers off them, or move to a new pool."
         )
-        yield f"{name} has {layout.partitions} partitions, not {topic.partitions}. {remedy}", False
+        fact = f"{name} has {layout.partitions} partitions, not {topic.partitions}."
+        yield Difference("partitions", f"{fact} {remedy}", False)
     if layout.replication < replication:
-        yield (
+        yield Difference(
+            "replicas",
             f"{name} has a replication factor of {layout.replication}, not {replication}, so a "
             "lost broker can lose commits. Add replicas with `kafka-reassign-partitions.sh`.",
             False,
         )
     if config is None:
-        yield f"The configuration of {name} was not checked. Grant DescribeConfigs on it.", True
+        unseen = f"The configuration of {name} was not checked. Grant DescribeConfigs on it."
+        yield Difference("rights", unseen, True)
         return
     for key, wanted in topic.config.items():
         actual = config.get(key)
         if actual is not None and actual != wanted:
             safe = key in _TUNING or (key in _MORE_IS_SAFE and _amount(actual) > _amount(wanted))
             verdict = "That is harmless. To match," if safe else "That is unsafe. To mend it,"
-            yield (
+            yield Difference(
+                key,
                 f"{name} has {key}={actual}, not {wanted}. {verdict} run `kafka-configs.sh "
                 f"--alter --topic {name} --add-config {key}={wanted}`.",
                 safe,

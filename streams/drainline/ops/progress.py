@@ -34,6 +34,8 @@ class PartitionProgress:
     """The turns in scope that the frontier lists: started, then queued, then held."""
     pinned: list[str] = field(default_factory=list)
     """The sessions that are pinned to the version in scope."""
+    acknowledged: bool = False
+    """Whether its owner has acknowledged the present stage."""
 
 
 @dataclass
@@ -149,4 +151,5 @@ def _progress(
         admitted = frontier.open_by_cordon.get(drain.id, len(turns) - held)
     else:
         turns, admitted, held = frontier.turns, frontier.open, frontier.held
-    return PartitionProgress(partition, blockers, frontier.owner, admitted, held, turns)
+    heard = frontier.policy_version >= drain.stage_version
+    return PartitionProgress(partition, blockers, frontier.owner, admitted, held, turns, [], heard)

@@ -13,7 +13,7 @@ from drainline.protocol.durations import describe
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import Scope
-from drainline.reading.control import open_control
+from drainline.reading.control import Control, open_control
 from drainline.reading.frontiers import STALE_AFTER_MS, Frontiers
 from drainline.reading.health import hanging_transactions, lost_topic
 from drainline.reading.scan import open_reader
@@ -94,19 +94,26 @@ class Status:
 
 
 async def read_status(log: Log, names: Names, *, now: int | None = None) -> Status:
-    """Read the frontiers, then the control topic's end. `now` is epoch ms, to judge ages by."""
+    """`now` is epoch ms, to judge ages by."""
     async with open_control(log, names) as control, open_reader(log) as reader:
-        count = control.state.settings.partitions
-        frontiers = await Frontiers(log, reader, names, count).read()
-        inputs = await log.extents(names.turns, range(count))
-        turns_topic = await log.topic(names.turns)
-        lost = await lost_topic(log, names, control.state)
-        hanging = [] if lost else await hanging_transactions(log, names, count, _now(now))
-        # Last, because a drain is only drained if it is still in force after its evidence.
-        state = await control.refresh()
+        source = Frontiers(log, reader, names, control.state.settings.partitions)
+        return await look(log, names, control, source, now)
+
+
+async def look(
+    log: Log, names: Names, control: Control, source: Frontiers, now: int | None = None
+) -> Status:
+    """Read the frontiers, then the control topic's end."""
+    count, frontiers = control.state.settings.partitions, await source.read()
+    inputs = await log.extents(names.turns, range(count))
+    turns_topic = await log.topic(names.turns)
+    lost = await lost_topic(log, names, control.state)
+    hanging = [] if lost else await hanging_transactions(log, names, count, _now(now))
+    # Last, because a drain is only drained if it is still in force after its evidence.
+    state = await control.refresh()
     now = _now(now)
     partitions = [_partition(p, inputs[p], frontiers.get(p), now) for p in range(count)]
-    ledger, warnings = _ledger(names.pool, partitions)
+    ledger, warnings = judge_ledger(names.pool, partitions)
     warnings = [*filter(None, [lost]), *hanging, *warnings]
     if turns_topic is not None and turns_topic.partitions > count:
         warnings.append(
@@ -174,7 +181,7 @@ def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> 
     )
 
 
-def _ledger(pool: str, partitions: list[PartitionStatus]) -> tuple[str, list[str]]:
+def judge_ledger(pool: str, partitions: list[PartitionStatus]) -> tuple[str, list[str]]:
     stale = [str(p.partition) for p in partitions if p.stale]
     if not stale:
         return "running", []

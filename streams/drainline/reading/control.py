@@ -27,7 +27,8 @@ class Control:
         self._feed = reader.follow(self._topic, 0, 0)
         self._progress = asyncio.Event()
         self._mailboxes: dict[object, dict[int, Decision]] = {}
-        self._error: DrainlineError | None = None
+        self.failure: DrainlineError | None = None
+        """What has ended the following for good."""
         self._task = asyncio.create_task(self._follow())
 
     async def refresh(self) -> ControlState:
@@ -50,8 +51,8 @@ class Control:
     async def changed(self, offset: int) -> None:
         """Wait, without limit, until `state.offset` is past this one."""
         while self.state.offset <= offset:
-            if self._error is not None:
-                raise self._error
+            if self.failure is not None:
+                raise self.failure
             await self._progress.wait()
 
     def close(self) -> None:
@@ -70,7 +71,7 @@ class Control:
             ) from None
 
     async def _follow(self) -> None:
-        while self._error is None:
+        while self.failure is None:
             try:
                 fetch = await self._feed.next()
                 for record in fetch.records:
@@ -78,9 +79,9 @@ class Control:
                     self._tell(fold.apply(self.state, record.offset, record.timestamp, command))
                 self.state.offset = fetch.end
             except NewerFormat as error:
-                self._error = error.of(f"The command at offset {record.offset} of {self._topic}")
+                self.failure = error.of(f"The command at offset {record.offset} of {self._topic}")
             except DrainlineError as error:
-                self._error = error
+                self.failure = error
             self._progress.set()
             self._progress = asyncio.Event()
 

@@ -26,11 +26,16 @@ class Frontiers:
         self._log, self._reader, self._topic = log, reader, names.frontiers
         self._next = dict.fromkeys(range(partitions), 0)
         self._newest: dict[int, Frontier] = {}
+        self._turnstile = asyncio.Lock()
 
     async def read(self) -> dict[int, Frontier]:
         """A partition for which no ledger has published is left out."""
-        extents = await self._log.extents(self._topic, list(self._next))
-        await asyncio.gather(*(self._read(p, extent) for p, extent in extents.items()))
+        async with self._turnstile:
+            extents = await self._log.extents(self._topic, list(self._next))
+            reads = (self._read(p, extent) for p, extent in extents.items())
+            # All to their end, or the next call would find a partition still followed.
+            for error in filter(None, await asyncio.gather(*reads, return_exceptions=True)):
+                raise error
         return dict(sorted(self._newest.items()))
 
     async def _read(self, partition: int, extent: Extent) -> None:

@@ -7,9 +7,9 @@ from typing import Self
 from drainline.ports import Log
 from drainline.protocol.cells import SESSIONS, Cells, MemoryCells
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Entry
+from drainline.protocol.entries import Batch, Entry
 from drainline.protocol.state import PartitionState
-from drainline.reading.checkpoints import Checkpoints, Interest, apply
+from drainline.reading.checkpoints import Checkpoints, Found, Interest, apply
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
@@ -52,16 +52,28 @@ class Journal:
     async def _read(self, checkpoints: Checkpoints, end: int) -> None:
         partition, offset = self.state.partition, self.state.journal_offset
         must = not offset or offset < (await checkpoints.extent()).start
-        if must and (found := await checkpoints.shortcut(offset)):
+        if must and (found := await self._starting_point(checkpoints)):
             for key, _ in list(self._cells.scan(SESSIONS)):
                 self._cells.put(key, None)
             self.state = PartitionState(partition)
             self.state = await checkpoints.load(found, self._interest)
+            self._loaded()
         start = self.state.journal_offset
         async for fetch in scan(checkpoints.reader, self._topic, partition, start, end):
             for record in fetch.records:
                 batch = decode_batch(partition, record)
                 for entry in batch.entries:
-                    if apply(self.state, batch.writer, entry, self._interest) and self.observer:
-                        self.observer(entry)
+                    self._apply(batch, entry)
             self.state.journal_offset = fetch.end
+
+    async def _starting_point(self, checkpoints: Checkpoints) -> Found | None:
+        return await checkpoints.shortcut(self.state.journal_offset)
+
+    def _loaded(self) -> None:
+        """A checkpoint has just stood in for all that came before it."""
+
+    def _apply(self, batch: Batch, entry: Entry) -> bool:
+        applied = apply(self.state, batch.writer, entry, self._interest)
+        if applied and self.observer:
+            self.observer(entry)
+        return applied

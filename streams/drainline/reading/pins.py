@@ -1,5 +1,6 @@
 """Which sessions are pinned to a version. Frontiers only count them."""
 
+import asyncio
 from typing import Any
 
 from drainline.ports import Log
@@ -27,6 +28,7 @@ class Pins:
     def __init__(self, log: Log, names: Names) -> None:
         self._log, self._names = log, names
         self._folds: dict[int, tuple[Journal, cells.MemoryCells]] = {}
+        self._turnstile = asyncio.Lock()
 
     async def sessions(self, partition: int, version: str) -> list[str]:
         if partition not in self._folds:
@@ -34,6 +36,7 @@ class Pins:
             journal = Journal(self._log, self._names, partition, None, kept, _OnlyPins)
             self._folds[partition] = journal, kept
         journal, kept = self._folds[partition]
-        await journal.catch_up()
+        async with self._turnstile:
+            await journal.catch_up()
         wanted = version.encode()
         return sorted(cells.split(key)[0].decode() for key, pin in kept.items() if pin == wanted)

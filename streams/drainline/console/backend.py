@@ -1,0 +1,105 @@
+"""The server's one connection to its pool, and what it keeps between requests."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Depends, Request
+
+from drainline.client import Client, TurnHandle
+from drainline.errors import DrainlineError, ResultTimeout
+from drainline.ops import status
+from drainline.ops.commanding import Desk
+from drainline.ops.inbox import Inbox
+from drainline.ops.operator import Operator
+from drainline.ops.timeline import Timeline
+from drainline.ports import Log
+from drainline.protocol.durations import Duration
+from drainline.protocol.events import Completion
+from drainline.reading.control import open_control
+from drainline.reading.frontiers import Frontiers
+from drainline.reading.pins import Pins
+from drainline.reading.scan import open_reader
+from drainline.wire.names import Names
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_TIMELINES, _SEARCHES = 16, 256
+_KEPT = 30.0
+
+
+class Backend:
+    def __init__(
+        self, desk: Desk, frontiers: Frontiers, client: Client, operator: Operator
+    ) -> None:
+        self.desk, self.frontiers, self.client, self.operator = desk, frontiers, client, operator
+        self.inbox, self.pins = Inbox(desk, frontiers), Pins(desk.log, desk.names)
+        self._timelines = _Shelf[tuple[str, bool], Timeline](_TIMELINES)
+        self._searches = _Shelf[tuple[str, str], TurnHandle](_SEARCHES)
+
+    @property
+    def failure(self) -> DrainlineError | None:
+        """What has ended a reader for good. Only a restart helps."""
+        return self.desk.control.failure or self.client.failure
+
+    async def status(self) -> status.Status:
+        return await status.look(self.desk.log, self.desk.names, self.desk.control, self.frontiers)
+
+    async def timeline(self, session: str, whole: bool) -> Timeline:
+        key = session, whole
+        timeline = self._timelines.take(key) or Timeline(self.desk, session, whole=whole)
+        await timeline.catch_up()
+        self._timelines.put(key, timeline)
+        return timeline
+
+    async def result(self, session: str, turn_id: str, wait: Duration) -> Completion | None:
+        """A search of the log outlives a short wait, so polling goes on with the same handle."""
+        handle = self._searches.take((session, turn_id)) or self.client.turn(session, turn_id)
+        try:
+            return await handle.result(wait)
+        except ResultTimeout:
+            self._searches.put((session, turn_id), handle)
+            return None
+
+
+class _Shelf(Generic[K, V]):
+    """Keeps a few values for a while. What one request has taken, no other can share."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._kept: dict[K, tuple[V, asyncio.TimerHandle]] = {}
+
+    def take(self, key: K) -> V | None:
+        if key not in self._kept:
+            return None
+        value, expiry = self._kept.pop(key)
+        expiry.cancel()
+        return value
+
+    def put(self, key: K, value: V) -> None:
+        self.take(key)
+        self._kept[key] = value, asyncio.get_running_loop().call_later(_KEPT, self.take, key)
+        if len(self._kept) > self._room:
+            self.take(next(iter(self._kept)))
+
+
+@asynccontextmanager
+async def open_backend(log: Log, names: Names) -> AsyncIterator[Backend]:
+    async with (
+        open_control(log, names) as control,
+        open_reader(log) as reader,
+        Client.on_log(log, names.pool) as client,
+        Operator.on_log(log, names.pool) as operator,
+    ):
+        frontiers = Frontiers(log, reader, names, control.state.settings.partitions)
+        yield Backend(Desk(log, names, control), frontiers, client, operator)
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+Pool = Annotated[Backend, Depends(_backend)]

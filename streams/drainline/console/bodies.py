@@ -1,0 +1,93 @@
+"""What requests may hold. Ids are never part of a path, where `/` and `..` would not survive."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Duration = float | str
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def given(self, *without: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set.difference(without)}
+
+
+class Submit(Body):
+    session: str
+    input: Any
+    turn_id: str | None = Field(None, description="The idempotency key. Give one if you retry.")
+    ttl: Duration | None = None
+    traffic: str | None = None
+    metadata: dict[str, Any] | None = None
+    if_busy: str = Field("queue", description="queue, reject or interrupt.")
+
+
+class AboutTurn(Body):
+    session: str
+    turn_id: str
+
+
+class Signal(AboutTurn):
+    name: str
+    value: Any = None
+    wait_id: str | None = Field(None, description="Answer this wait alone.")
+
+
+class Signed(Body):
+    by: str | None = Field(None, description="Who asks, for the audit. It is not verified.")
+    reason: str | None = None
+    if_control_version: int | None = None
+
+
+class Scoped(Signed):
+    """Exactly one of worker, partitions, session, version and all."""
+
+    worker: str | None = None
+    partitions: list[int] | None = None
+    session: str | None = None
+    version: str | None = None
+    all: bool = False
+
+
+class Cordon(Scoped):
+    stage: str | None = None
+    reject: bool = False
+    ignore_budget: bool = False
+
+
+class Uncordon(Scoped):
+    drain: str | None = Field(None, description="The id of a cordon or a drain, as a scope.")
+
+
+class Drain(Scoped):
+    stages: list[str] | str | None = None
+    deadline: Duration | None = None
+    on_deadline: str | None = Field(None, description="handoff, abort or wait.")
+    reject: bool | None = None
+    ignore_budget: bool = False
+    dry_run: bool = False
+
+
+class Fence(Signed):
+    worker: str
+
+
+class AcceptLoss(Signed):
+    partition: int
+
+
+class Resolve(Signed, AboutTurn):
+    happened: bool
+    result: Any = None
+    effect: str | None = None
+    then: str = Field("continue", description="continue or abort.")
+
+
+class Promote(Signed):
+    version: str
+
+
+class Ramp(Promote):
+    percent: float

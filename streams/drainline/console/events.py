@@ -1,0 +1,67 @@
+"""One turn as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+
+from fastapi.sse import format_sse_event
+
+from drainline.client import Chunk, TurnHandle
+from drainline.console.replies import Refusal, encode
+from drainline.errors import ClientClosed, ClusterError, DrainlineError
+
+TYPE = "text/event-stream"
+END = "end"
+"""The id of the last event. A chunk's is its cursor."""
+
+_QUIET = 15.0
+"""Seconds between comments, which keep a proxy from closing a stream that waits."""
+
+
+async def follow(turn: TurnHandle, chunks: AsyncGenerator[Chunk, None]) -> AsyncIterator[bytes]:
+    """It ends early if the server stops or Kafka is away, and the reader resumes by its last id."""
+    events: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(64)
+
+    async def tell_waits() -> None:
+        while not (event := await turn.waiting()).is_final:
+            await events.put(_event("waiting", event))
+
+    async def tell_chunks() -> None:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                data = {"data": chunk.data, "step": chunk.step}
+                await events.put(_event("reset" if chunk.reset else "chunk", data, chunk.cursor))
+
+    async def tell_all() -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(tell_waits())
+                group.create_task(tell_chunks())
+            await events.put(_event("result", await turn.result(), END))
+            await events.put(None)
+        except Exception as error:
+            await events.put(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+
+    telling = asyncio.create_task(tell_all())
+    try:
+        yield format_sse_event(retry=1000)
+        while True:
+            try:
+                event = await asyncio.wait_for(events.get(), _QUIET)
+            except TimeoutError:
+                event = format_sse_event(comment="waiting")
+            if not isinstance(event, bytes):
+                break
+            yield event
+        if isinstance(event, ClusterError | ClientClosed):
+            yield format_sse_event(comment=str(event).encode("ascii", "replace").decode())
+        elif isinstance(event, DrainlineError):
+            yield _event("failure", Refusal(str(event)), END)
+        elif event is not None:
+            raise event
+    finally:
+        telling.cancel()
+
+
+def _event(name: str, data: object, id: str | None = None) -> bytes:
+    return format_sse_event(data_str=encode(data), event=name, id=id)

@@ -1,0 +1,195 @@
+"""The routes for operators."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+
+from drainline.console import bodies
+from drainline.console.access import as_operator
+from drainline.console.backend import Pool
+from drainline.console.replies import Reply
+from drainline.kafka import KafkaLog
+from drainline.ops import drain as draining
+from drainline.ops.audit import AuditEvent
+from drainline.ops.commanding import FenceReceipt, LossReceipt, Receipt
+from drainline.ops.doctor import Finding, examine
+from drainline.ops.inbox import InboxPage, Needs, needs_of
+from drainline.ops.progress import DRAINING, TIMED_OUT, DrainReport
+from drainline.ops.resolving import Resolution
+from drainline.ops.retrying import Rerun
+from drainline.ops.status import Status
+from drainline.ops.timeline import Moment
+from drainline.ops.versions import RolloutReport
+from drainline.ops.why import Explanation
+from drainline.protocol.frontier import TurnSummary, describe
+from drainline.reading.turns import TurnRow
+
+router = APIRouter(prefix="/v1", tags=["operators"], dependencies=[Depends(as_operator)])
+
+_OPEN_LISTED = 100
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@dataclass
+class SessionTimeline:
+    session: str
+    partition: int
+    moments: list[Moment]
+    """Oldest first."""
+    complete: bool
+    """False if the session had a past before the first moment."""
+    open: int
+    open_turns: list[TurnSummary]
+    """The first hundred."""
+    needs: Needs
+
+
+@router.get("/status", response_model=Status)
+async def status(pool: Pool) -> Reply:
+    """What `drainline status --json` prints."""
+    return Reply(await pool.status())
+
+
+@router.get("/turns", response_model=list[TurnRow])
+async def turns(
+    pool: Pool,
+    session: str | None = None,
+    worker: str | None = None,
+    version: str | None = None,
+    partition: int | None = None,
+    outcome: str | None = None,
+    open: bool = False,
+    since: str | None = None,
+    limit: Limit = 100,
+) -> Reply:
+    """Finished turns, oldest first, then open ones."""
+    scope: dict[str, Any] = {"session": session, "worker": worker, "version": version}
+    rows = await pool.operator.turns(
+        **scope, partitions=partition, outcome=outcome, open=open, since=since, limit=limit
+    )
+    return Reply(rows)
+
+
+@router.get("/inbox", response_model=InboxPage)
+async def inbox(pool: Pool, skip: Annotated[int, Query(ge=0)] = 0, limit: Limit = 25) -> Reply:
+    """Unknown effects, then approvals. `skip` and `limit` count turns."""
+    return Reply(await pool.inbox.page(skip, limit))
+
+
+@router.get("/session/timeline", response_model=SessionTimeline)
+async def timeline(pool: Pool, session: str, whole: bool = False) -> Reply:
+    """A session's recent turns, calls and owners. `whole` reads all that the journal has."""
+    found, desk = await pool.timeline(session, whole), pool.desk
+    turns, state = found.open_turns(), found.state
+    needs = needs_of(desk.names.pool, found, desk.control.state, turns[0]) if turns else Needs()
+    listed = [describe(state, turn) for turn in turns[:_OPEN_LISTED]]
+    moments = list(found.moments)
+    return Reply(
+        SessionTimeline(
+            session, state.partition, moments, found.complete, len(turns), listed, needs
+        )
+    )
+
+
+@router.get("/session/why", response_model=Explanation)
+async def why(pool: Pool, session: str) -> Reply:
+    """What a session is doing or waiting for, and what to do about it."""
+    return Reply(await pool.operator.why(session))
+
+
+@router.get("/audit", response_model=list[AuditEvent])
+async def audit(pool: Pool, since: str = "1h") -> Reply:
+    """Commands and changes of hands, oldest first."""
+    return Reply(await pool.operator.audit(since=since))
+
+
+@router.get("/doctor", response_model=list[Finding])
+async def doctor(pool: Pool) -> Reply:
+    """What `drainline doctor` finds."""
+    assert isinstance(pool.desk.log, KafkaLog)
+    return Reply(await examine(pool.desk.log, pool.desk.names))
+
+
+@router.post("/cordon", response_model=Receipt)
+async def cordon(pool: Pool, request: Request, body: bodies.Cordon) -> Reply:
+    """Close a scope to new turns."""
+    return Reply(await pool.operator.cordon(**_signed(request, body)))
+
+
+@router.post("/uncordon", response_model=Receipt)
+async def uncordon(pool: Pool, request: Request, body: bodies.Uncordon) -> Reply:
+    """Lift cordons and drains."""
+    return Reply(await pool.operator.uncordon(**_signed(request, body)))
+
+
+@router.post("/drains", response_model=DrainReport)
+async def drain(pool: Pool, request: Request, body: bodies.Drain) -> Reply:
+    """Begin or join a drain, without waiting. Follow it by its `id` until `result` is drained."""
+    report = await pool.operator.drain(**_signed(request, body), wait_timeout=0)
+    return Reply(replace(report, result=DRAINING) if report.result == TIMED_OUT else report)
+
+
+@router.get("/drains/{id}", response_model=DrainReport)
+async def drain_progress(pool: Pool, id: str) -> Reply:
+    """A drain's stages, acknowledgments and blockers."""
+    found = (await pool.desk.control.refresh()).restrictions.get(id)
+    if found is None or found.deadline is None:
+        raise HTTPException(404, f"No drain {id!r:.60} is in force. It may have been lifted.")
+    last = DrainReport(id, found.scope)
+    return Reply(await draining.look(pool.desk, pool.frontiers, pool.pins, last))
+
+
+@router.post("/fence", response_model=FenceReceipt)
+async def fence(pool: Pool, request: Request, body: bodies.Fence) -> Reply:
+    """End a worker's processes for good."""
+    return Reply(await pool.operator.fence(**_signed(request, body)))
+
+
+@router.post("/accept-loss", response_model=LossReceipt)
+async def accept_loss(pool: Pool, request: Request, body: bodies.AcceptLoss) -> Reply:
+    """Accept the input that a partition has lost so far."""
+    return Reply(await pool.operator.accept_loss(**_signed(request, body)))
+
+
+@router.post("/resolve", response_model=Resolution)
+async def resolve(pool: Pool, request: Request, body: bodies.Resolve) -> Reply:
+    """Say whether an unknown effect happened. The first verdict stands."""
+    return Reply(await pool.operator.resolve(**_signed(request, body)))
+
+
+@router.post("/turns/retry", response_model=Rerun)
+async def retry(pool: Pool, body: bodies.AboutTurn) -> Reply:
+    """Run an ended turn again."""
+    [rerun] = await pool.operator.retry(body.session, body.turn_id)
+    return Reply(rerun)
+
+
+@router.get("/rollout", response_model=RolloutReport)
+async def rollout(pool: Pool, since: str = "15m") -> Reply:
+    """Each version's share, workers, outcomes and run times."""
+    return Reply(await pool.operator.rollout(since=since))
+
+
+@router.post("/rollout/ramp", response_model=Receipt)
+async def ramp(pool: Pool, request: Request, body: bodies.Ramp) -> Reply:
+    """Send a share of the sessions to a version."""
+    return Reply(await pool.operator.ramp(**_signed(request, body)))
+
+
+@router.post("/rollout/promote", response_model=Receipt)
+async def promote(pool: Pool, request: Request, body: bodies.Promote) -> Reply:
+    """Make a version the current one."""
+    return Reply(await pool.operator.promote(**_signed(request, body)))
+
+
+@router.post("/rollout/rollback", response_model=Receipt)
+async def rollback(pool: Pool, request: Request, body: bodies.Signed) -> Reply:
+    """End the ramp, or undo the last promotion."""
+    return Reply(await pool.operator.rollback(**_signed(request, body)))
+
+
+def _signed(request: Request, body: bodies.Signed) -> dict[str, Any]:
+    address = request.client.host if request.client else "unknown"
+    return body.given() | {"by": f"{body.by or 'http'}@{address}"}

@@ -1,0 +1,47 @@
+// The dialog that every action goes through.
+
+import { h, inert } from "./dom.js";
+import { button, prose } from "./parts.js";
+
+const dialog = document.querySelector("dialog");
+const toast = document.querySelector("#toast");
+let toastTimer;
+
+export const field = (label, name, attributes) => h("label", label, h("input", { name, autocomplete: "off", ...attributes }));
+
+export function choice(label, name, options) {
+  const items = Object.entries(options).map(([value, text]) => h("option", { value }, text));
+  return h("label", label, h("select", { name, required: true }, items));
+}
+
+/** `act` gets the form's values and returns what to announce. If it throws, the dialog stays. */
+export function confirm(question, verb, content, act) {
+  const error = h("p.bad", { role: "alert" });
+  const go = h("button.primary", verb);
+  const back = button("Back", () => dialog.close());
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    go.disabled = true;
+    try {
+      announce(await act(Object.fromEntries(new FormData(form))));
+      if (form.isConnected) dialog.close();
+      dispatchEvent(new Event("acted"));
+    } catch (refusal) {
+      error.replaceChildren(h("span", prose(refusal.message)));
+      if (!form.isConnected || !dialog.open) announce(refusal.message);
+    }
+    go.disabled = false;
+  }
+
+  const form = h("form", { onsubmit }, h("h2", { id: "question" }, question), content, error, h("div.row", back, go));
+  dialog.replaceChildren(form);
+  dialog.showModal();
+  back.focus(); // A second Enter must not confirm.
+}
+
+export function announce(text) {
+  toast.textContent = inert(text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.textContent = ""), 4000 + 40 * text.length);
+}

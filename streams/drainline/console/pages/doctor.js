@@ -1,0 +1,10 @@
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { prose, title } from "./parts.js";
+
+export async function doctor() {
+  const findings = await get("doctor");
+  const healthy = "No findings in rights, topics, retention, replication, transactions, the ledger, workers, effects or drains.";
+  const found = ({ check, detail }) => h("section", h("h2.bad", check), h("p", prose(detail)));
+  return [title("Doctor"), findings.length ? findings.map(found) : h("p.notice.good", healthy)];
+}

@@ -1,0 +1,56 @@
+// What pages are made of.
+
+import { h } from "./dom.js";
+
+const TONES = {
+  good: ["serving", "running", "completed", "drained", "current"],
+  warn: ["cordoned", "draining", "waiting", "held", "partial", "expired", "cancelled", "ramp"],
+  bad: ["fenced", "failed", "aborted", "rejected", "missing", "needs reconciliation"],
+};
+const UNITS = [["d", 864e5], ["h", 36e5], ["m", 6e4], ["s", 1e3]];
+
+export const number = (value) => (value == null ? "?" : value.toLocaleString("en"));
+export const some = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const sum = (items, of) => items.reduce((total, item) => total + (of(item) ?? 0), 0);
+/** A sum that is unknown if any part is. */
+export const total = (items, name) => (items.some((item) => item[name] == null) ? null : sum(items, (item) => item[name]));
+export const clock = (at) => new Date(at).toLocaleString("sv");
+export const route = (page, query) => `#/${page}?${new URLSearchParams(query)}`;
+export const sessionLink = (id) => h("a", { href: route("session", { id }) }, id);
+
+export function span(ms) {
+  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? UNITS.at(-1);
+  return `${Math.floor(ms / size)}${unit}`;
+}
+
+export function ago(at) {
+  const passed = Date.now() - at;
+  return h("time", { title: clock(at) }, passed > -1000 ? `${span(Math.abs(passed))} ago` : `in ${span(-passed)}`);
+}
+
+export function tag(word) {
+  const text = word.replace(/[_-]/g, " ");
+  return h(`span.tag.${Object.keys(TONES).find((tone) => TONES[tone].includes(text)) ?? "dim"}`, text);
+}
+
+/** A sentence from the server, which puts commands between backticks. */
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+export const notices = (texts) => h("div.pair", { hidden: !texts.length }, texts.map((text) => h("p.notice.warn", prose(text))));
+export const title = (heading, ...beside) => h("div.row.spread", h("h1", heading), h("div.row", beside));
+export const tile = (label, value, tone = "plain") => h("div.tile", h("span.dim", label), h(`b.${tone}`, value));
+
+export function button(text, onclick, about) {
+  return h("button", { type: "button", onclick, "aria-label": about && `${text} ${about}` }, text);
+}
+
+/** Each row is its key, then its cells. */
+export function table(headings, rows, empty) {
+  if (!rows.length) return h("p.dim", prose(empty));
+  const body = rows.map(([key, ...cells]) => h("tr", { "data-key": key }, cells.map((cell) => h("td", cell))));
+  return h("table", h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text)))), h("tbody", body));
+}
+
+export function scopeText({ kind, name, partitions }) {
+  if (kind === "partitions") return `partition ${partitions.join(", ")}`;
+  return kind === "pool" ? "the pool" : `${kind} ${name}`;
+}

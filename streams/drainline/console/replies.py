@@ -1,0 +1,74 @@
+"""Responses, and what becomes of errors. Each is `{"error": "what happened and what to do"}`."""
+
+import dataclasses
+import json
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from drainline import errors
+from drainline.protocol.limits import MIB
+
+MAX_BODY = 2 * MIB
+"""A turn's limit, with room for white space and escapes."""
+TOO_LARGE = "The body is too large: the limit is 2 MiB. Send a reference to large data."
+
+_STATUS: dict[type[Exception], int] = {
+    errors.InvalidInput: 400,
+    errors.StaleControlVersion: 409,
+    errors.OverBudget: 409,
+    errors.OutcomeDeleted: 410,
+    errors.ChunksDeleted: 410,
+    errors.ClusterError: 503,
+    errors.ClientClosed: 503,
+}
+
+
+@dataclasses.dataclass
+class Refusal:
+    error: str
+
+
+def encode(value: object) -> str:
+    """ASCII, because users' text may hold a lone surrogate, which UTF-8 cannot."""
+    return json.dumps(value, default=vars, separators=(",", ":"))
+
+
+class Reply(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return encode(content).encode()
+
+
+def refusal(status: int, text: str) -> Reply:
+    return Reply(Refusal(text), status)
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(errors.DrainlineError)
+    async def ours(_: Request, error: errors.DrainlineError) -> Reply:
+        statuses = (status for kind, status in _STATUS.items() if isinstance(error, kind))
+        closing = isinstance(error, errors.ClientClosed)
+        text = "The server is stopping. Turns go on, so ask again." if closing else str(error)
+        return refusal(next(statuses, 500), text)
+
+    @app.exception_handler(HTTPException)
+    async def http(_: Request, error: HTTPException) -> Reply:
+        remedy = ". /openapi.json lists the routes." * (error.detail in _ROUTING)
+        text = TOO_LARGE if error.status_code == 413 else error.detail + remedy
+        return Reply(Refusal(text), error.status_code, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Reply:
+        if (
+            request.method == "POST"
+            and "json" not in request.headers.get("content-type", "").lower()
+        ):
+            return refusal(415, "Send the body as JSON, with `Content-Type: application/json`.")
+        faults = (f"{'.'.join(map(str, e['loc'])):.80}: {e['msg']}" for e in error.errors()[:5])
+        return refusal(400, f"{'; '.join(faults)}. /openapi.json describes each field.")
+
+
+_ROUTING = "Not Found", "Method Not Allowed"

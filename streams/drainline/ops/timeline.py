@@ -1,0 +1,157 @@
+"""One session's story from the journal: its turns, their calls, and who held it."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from drainline.ops.commanding import Desk
+from drainline.protocol import entries as e
+from drainline.protocol import fold, jsonvalue
+from drainline.protocol.events import COMPLETED
+from drainline.protocol.homes import home
+from drainline.protocol.limits import check_id
+from drainline.protocol.state import OpenTurn
+from drainline.reading.checkpoints import Checkpoints, Found
+from drainline.reading.journal import Journal
+from drainline.wire.events import decode_completion
+
+MOMENTS = 1000
+_LOOK_BACK = 20_000
+"""Journal offsets. The fold begins at a checkpoint before these, so a busy pool answers too."""
+_SHOWN = 2000
+
+
+@dataclass
+class Moment:
+    at: int | None
+    """None if only a checkpoint tells of it."""
+    kind: str
+    """owner, admitted, held, started, step, effect, wait, signal, cancel, parked, unresolved,
+    interrupted, finished or deleted."""
+    summary: str
+    data: str | None = None
+    """An input, a result or an error, cut short."""
+    bad: bool = False
+    turn_id: str | None = None
+    offset: int | None = None
+    worker: str | None = None
+    epoch: int | None = None
+
+
+class Timeline(Journal):
+    """`catch_up` adds to `moments`, of which it keeps the last thousand."""
+
+    def __init__(self, desk: Desk, session: str, *, whole: bool = False) -> None:
+        count = desk.control.state.settings.partitions
+        partition = home(check_id(session, "session id"), count)
+        super().__init__(desk.log, desk.names, partition, [session])
+        self.session, self._whole = session, whole
+        self.moments: deque[Moment] = deque(maxlen=MOMENTS)
+        self.complete = True
+        """False if the session had a past before the first moment."""
+        self._holder: tuple[str, int] | None = None
+
+    def open_turns(self) -> list[OpenTurn]:
+        return list(self.state.queues.get(self.session, {}).values())
+
+    async def _starting_point(self, checkpoints: Checkpoints) -> Found | None:
+        extent = await checkpoints.extent()
+        before = extent.start if self._whole else extent.stable - _LOOK_BACK
+        found = await checkpoints.newest(extent.start, before)
+        return found if found and found.as_of >= extent.start else await checkpoints.oldest()
+
+    def _loaded(self) -> None:
+        self.moments.clear()
+        self.complete, self._holder = not self.contents.knows(self.session), None
+        for turn in self.open_turns():
+            self._add(Moment(turn.admitted_at, "admitted", "Admitted", self._input(turn)), turn)
+            for mark in self.contents.marks(turn):
+                self._add(_of_mark(mark, getattr(mark, "at", None)), turn)
+
+    def _apply(self, batch: e.Batch, entry: e.Entry) -> bool:
+        turn = self.state.turns.get(getattr(entry, "offset", -1))
+        mine = fold.session_of(self.state, entry) == self.session
+        if not super()._apply(batch, entry):
+            return False
+        if mine or (self.moments and isinstance(entry, fold.FREEING)):
+            self._note_holder(batch.at, entry)
+        if mine and (moment := _describe(entry, batch.at)):
+            self._add(moment, self.state.turns.get(getattr(entry, "offset", -1)) or turn)
+        return True
+
+    def _note_holder(self, at: int, entry: e.Entry) -> None:
+        party = self.state.parties.get(self.state.holder(self.session) or "")
+        if party is not None and (party.worker, party.epoch) != self._holder:
+            fenced = isinstance(entry, e.Fenced) or (isinstance(entry, e.Claim) and entry.fenced)
+            verb = "holds" if self._holder is None else "takes"
+            summary = f"{party.worker} {verb} the session, on version {party.version}"
+            self._holder = party.worker, party.epoch
+            self._add(Moment(at, "owner", summary + ", after a fence" * bool(fenced)), None)
+
+    def _input(self, turn: OpenTurn) -> str:
+        return self.contents.input(turn)[0]
+
+    def _add(self, moment: Moment, turn: OpenTurn | None) -> None:
+        if turn is not None:
+            moment.turn_id, moment.offset = turn.turn_id, turn.offset
+        if moment.at is not None:
+            moment.worker, moment.epoch = self._holder or (None, None)
+        if moment.data is not None and len(moment.data) > _SHOWN:
+            moment.data = f"{moment.data[:_SHOWN]}..."
+        self.complete = self.complete and len(self.moments) < MOMENTS
+        self.moments.append(moment)
+
+
+def _describe(entry: e.Entry, at: int) -> Moment | None:
+    match entry:
+        case e.Admit(held=True):
+            return Moment(at, "held", "Held behind a cordon", entry.input or None)
+        case e.Admit() | e.Unhold():
+            again = getattr(entry, "retry_of", None) is not None
+            text = getattr(entry, "input", "") or None
+            return Moment(at, "admitted", "Admitted as a retry" if again else "Admitted", text)
+        case e.Start():
+            return Moment(at, "started", f"Attempt {entry.attempt} started")
+        case e.Signal():
+            return Moment(at, "signal", f"Signal {entry.name} arrived", entry.value)
+        case e.Cancel():
+            return Moment(at, "cancel", "A cancel arrived")
+        case e.Park():
+            return Moment(at, "parked", "Parked, holding no slot")
+        case e.Unresolved():
+            return Moment(at, "unresolved", "Needs reconciliation", bad=True)
+        case e.Interrupt():
+            why = f"Handed off by drain {entry.drain}" if entry.drain else "Stopped, to run again"
+            return Moment(at, "interrupted", why)
+        case e.Finish():
+            done = decode_completion(entry.event) if entry.event else None
+            said = None if done is None else done.error or jsonvalue.dumps(done.output)
+            summary = f"Ended as {entry.outcome}"
+            return Moment(at, "finished", summary, said, bad=entry.outcome != COMPLETED)
+        case e.Drop():
+            return Moment(at, "deleted", "The session was deleted")
+    return _of_mark(entry, at) if isinstance(entry, e.Mark) else None
+
+
+def _of_mark(mark: e.Mark, at: int | None) -> Moment:
+    match mark:
+        case e.Step(error=str(error)):
+            return Moment(at, "step", f"Step {mark.id} failed", error, bad=True)
+        case e.Step():
+            return Moment(at, "step", f"Step {mark.id} returned", mark.result)
+        case e.Intent():
+            return Moment(at, "effect", f"Effect {mark.id} began, with key {mark.key}")
+        case e.Doubt():
+            return Moment(at, "effect", f"Effect {mark.id} is in doubt", mark.error, bad=True)
+        case e.Result():
+            verdict = "happened" if mark.happened else "did not happen"
+            by = f", says {mark.settled_by}" if mark.settled_by else ""
+            data = mark.error or (mark.result if mark.happened else None)
+            return Moment(at, "effect", f"Effect {mark.id} {verdict}{by}", data, not mark.happened)
+        case e.Wait(name=None):
+            return Moment(at, "wait", f"Sleep {mark.id} began")
+        case e.Wait():
+            return Moment(at, "wait", f"Wait {mark.id} asks for signal {mark.name}", mark.request)
+        case e.Answer(value=None):
+            return Moment(at, "wait", f"Wait {mark.id} timed out", bad=True)
+        case e.Answer():
+            return Moment(at, "wait", f"Wait {mark.id} ended", mark.value)
