@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo simulate fuzz chaos matrix bench test lint install servers samples lock venv
+.PHONY: help demo simulate fuzz chaos matrix bench deploy-check test lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
@@ -17,6 +17,7 @@ help:
 	@echo "make chaos    run seeded faults on three real brokers; ARGS='--seed 1 2 3 --minutes 10'"
 	@echo "make matrix   run the tests that use Kafka on 3.9, and with group.protocol=consumer"
 	@echo "make bench    measure speed and memory beside the peers; ARGS='--only peers --peers bare'"
+	@echo "make deploy-check  give deploy/ to a Kubernetes API server, promtool and Compose"
 	@echo "make lint     check style, types and the direction of imports"
 	@echo "make install  only set up .venv"
 	@echo "make servers  only fetch the tests' PostgreSQL, Redis and Schema Registry, if missing"
@@ -51,6 +52,9 @@ matrix: install
 
 bench: servers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+deploy-check: install
+	$(BIN)/python -m tests.deploy
 
 lint: install
 	$(BIN)/ruff check .
