@@ -21,7 +21,7 @@ from drainline.wire.names import Names
 from tests.support.cluster import three_brokers
 
 _LEASE = 10
-_BACKLOG = 12_000
+_BACKLOG = 6_000
 """Few enough that neither process is frozen for as long as its group's session timeout."""
 
 
