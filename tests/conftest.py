@@ -10,8 +10,10 @@ import pytest
 os.environ.pop("DRAINLINE_SCHEMA_REGISTRY", None)
 for _name in ("CLIENT_TOKEN", "OPERATOR_TOKEN", "LOG_FORMAT"):
     os.environ.pop(f"DRAINLINE_{_name}", None)
-# Nor may their spans reach a developer's own collector.
-for _name in [name for name in os.environ if name.startswith("OTEL_")]:
+# Nor may their spans and prompts reach a developer's own services.
+for _name in [
+    name for name in os.environ if name.startswith(("OTEL_", "LANGSMITH_", "LANGCHAIN_", "OPENAI_"))
+]:
     del os.environ[_name]
 # For every connection and child process, in place of whatever the developer's shell names.
 os.environ["DRAINLINE_KAFKA_CONFIG"] = os.environ.get("DRAINLINE_TEST_KAFKA_CONFIG", "")

@@ -60,6 +60,25 @@ class Call:
     idempotent_ms: int | None = None
 
 
+class Notes(Protocol):
+    """For a framework that resumes from its own checkpoints, and so does not repeat its calls."""
+
+    def resume(self, scope: str) -> list[Any]:
+        """What earlier attempts wrote under this scope, in order. It replaces their replay."""
+
+    async def write(self, path: str, value: Any) -> None:
+        """Record finished work as a step's result. Unlike a step, no drain comes before it."""
+
+    async def boundary(self) -> None:
+        """Where the turn may move to another worker, or hear of a cancel."""
+
+    def stream(self, path: str, chunk: Any, reset: bool = False) -> None:
+        """A chunk that a replay withdraws, unless a note of this path was written."""
+
+    def rewind(self, scope: str) -> None:
+        """The calls of this scope are about to be made again, and must get what they recorded."""
+
+
 class Runner(Protocol):
     """The runtime's side of a turn."""
 
@@ -72,6 +91,8 @@ class Runner(Protocol):
     def publish(self, topic: str, value: Any, key: str | bytes | None) -> None: ...
     def stream(self, chunk: Any) -> None: ...
     def annotate(self, values: dict[str, Any]) -> None: ...
+    @property
+    def notes(self) -> Notes: ...
 
 
 class Steps:
@@ -81,7 +102,7 @@ class Steps:
         self._runner, self._prefix = runner, prefix
 
     def scope(self, name: str) -> "Steps":
-        """The same calls under a prefix. Give each concurrent branch its own."""
+        """Steps, effects and waits under a prefix. Give each concurrent branch its own."""
         return Steps(self._runner, f"{self._path(name)}/")
 
     @overload

@@ -98,4 +98,4 @@ class Session:
     """The fencing token of the newest attempt. It rises with every attempt and never falls."""
     deps: Any = field(repr=False)
     exit_reason: str | None = None
-    """Set before the hook resumes: moved, idle or fenced."""
+    """Set before the hook resumes: moved, idle, deleted or fenced."""

@@ -14,6 +14,7 @@ from drainline.runtime.context import Context
 from drainline.runtime.execution import calling, frame
 from drainline.runtime.execution.activity import QUIET_ROUNDS, Activity
 from drainline.runtime.execution.effects import Effects
+from drainline.runtime.execution.notes import Notes
 from drainline.runtime.execution.outbox import Outbox
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.execution.streamer import Streamer
@@ -40,6 +41,7 @@ class Runner:
         self._offset = recorder.turn.offset
         self._occurrences: dict[str, int] = {}
         self._unreached = self._trace.ids()
+        self._begun: set[str] = set()
         self._cancel_asked = False
         self._loop = loop
         if recorder.replays:
@@ -47,6 +49,11 @@ class Runner:
             self.streamer.begin_replay(
                 [id for id, m in done if not isinstance(m, Answer) and not m.error]
             )
+
+    @property
+    def notes(self) -> Notes:
+        parts = self._recorder, self.activity, self.streamer, self._occurrences, self._loop
+        return Notes(*parts, partial(self._gate, may_move=True), self._skip_replay)
 
     def cancel(self) -> None:
         """Pass a client's cancel on, once the replay has caught up with what the turn had done."""
@@ -67,6 +74,9 @@ class Runner:
         arguments = values.digest(call.arguments)
         if id in trace.intents and trace.intents[id].arguments != arguments:
             raise ReplayMismatch(id, "with other arguments than it was called with")
+        if id in self._begun:  # Before a rewind, by a branch whose call may still be under way.
+            await self.activity.effects_ended()
+        self._begun.add(id)
         if id in trace.pending:
             await self.activity.shielded(self.effects.settle(id, call))
         while id not in trace.done:
@@ -121,6 +131,11 @@ class Runner:
         self.annotations = self.annotations | plain
         if inside := frame.current(self._recorder):
             inside.annotations.update(plain)
+
+    def _skip_replay(self) -> None:
+        """Only effects that are still to be settled must be reached before a cancel is heard."""
+        self._unreached &= self._trace.pending.keys()
+        self._arm_cancel(when=not self._unreached)
 
     def _stream(self, inside: frame.Frame | None, text: str) -> None:
         if not self.activity.over and (inside is None or inside.open):
@@ -182,17 +197,23 @@ class Runner:
                     )
             except Exception as error:
                 if retry is None or tries >= retry.attempts or not isinstance(error, retry.on):
-                    recorder.write(Step(self._offset, id, error=describe_error(error)))
+                    self._finish_step(Step(self._offset, id, error=describe_error(error)))
                     return error
                 await calling.pause(self._context, retry.pause_ms(tries))
                 continue
             try:
                 text = recorder.check_size(values.dump_result(value, call.returns), "The result")
             except Exception as error:
-                recorder.write(Step(self._offset, id, error=describe_error(error)))
+                self._finish_step(Step(self._offset, id, error=describe_error(error)))
                 return error
-            recorder.write(Step(self._offset, id, text, None, jsonvalue.dumps(inside.annotations)))
+            self._finish_step(
+                Step(self._offset, id, text, None, jsonvalue.dumps(inside.annotations))
+            )
             return None
+
+    def _finish_step(self, mark: Step) -> None:
+        if mark.id not in self._trace.done:  # After a rewind, the first of two runs counts.
+            self._recorder.write(mark)
 
     async def _await_answer(self, wait: Wait) -> None:
         context, recorder, trace = self._context, self._recorder, self._trace

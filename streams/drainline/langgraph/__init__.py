@@ -1,0 +1,11 @@
+"""Run a LangGraph graph, with its checkpoints in the session."""
+
+from drainline.errors import MissingExtra
+
+try:
+    from drainline.langgraph.nodes import Node, current_node
+    from drainline.langgraph.running import add_graph, run_graph
+except ModuleNotFoundError as error:
+    raise MissingExtra("drainline.langgraph", "langgraph") from error
+
+__all__ = ["Node", "add_graph", "current_node", "run_graph"]
