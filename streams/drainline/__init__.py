@@ -7,21 +7,29 @@ if TYPE_CHECKING:
     from drainline.authoring.effect import Effect as Effect
     from drainline.authoring.effect import Happened as Happened
     from drainline.authoring.effect import NotHappened as NotHappened
+    from drainline.authoring.history import History as History
     from drainline.authoring.pool import Pool as Pool
+    from drainline.authoring.state import State as State
     from drainline.authoring.steps import Retry as Retry
     from drainline.authoring.steps import Steps as Steps
+    from drainline.authoring.tools import current_effect as current_effect
     from drainline.authoring.turn import Session as Session
     from drainline.authoring.turn import Turn as Turn
     from drainline.client import Chunk as Chunk
     from drainline.client import Client as Client
     from drainline.client import Delivery as Delivery
     from drainline.client import SyncClient as SyncClient
+    from drainline.client import SyncTurnHandle as SyncTurnHandle
     from drainline.client import Transcript as Transcript
     from drainline.client import TurnHandle as TurnHandle
     from drainline.errors import ChunksDeleted as ChunksDeleted
+    from drainline.errors import ClientClosed as ClientClosed
     from drainline.errors import ClusterError as ClusterError
     from drainline.errors import DrainlineError as DrainlineError
     from drainline.errors import InvalidInput as InvalidInput
+    from drainline.errors import MissingExtra as MissingExtra
+    from drainline.errors import NewerFormat as NewerFormat
+    from drainline.errors import OutcomeDeleted as OutcomeDeleted
     from drainline.errors import OverBudget as OverBudget
     from drainline.errors import ReplayMismatch as ReplayMismatch
     from drainline.errors import ResultTimeout as ResultTimeout
@@ -30,10 +38,11 @@ if TYPE_CHECKING:
     from drainline.errors import StepFailed as StepFailed
     from drainline.errors import TurnFailed as TurnFailed
     from drainline.errors import UnknownPool as UnknownPool
+    from drainline.errors import UnreadableLog as UnreadableLog
     from drainline.ops.audit import AuditEvent as AuditEvent
     from drainline.ops.commanding import Receipt as Receipt
     from drainline.ops.operator import Operator as Operator
-    from drainline.ops.ordering import OrderResult as OrderResult
+    from drainline.ops.ordering import SessionResult as SessionResult
     from drainline.ops.progress import DrainReport as DrainReport
     from drainline.ops.resolving import Resolution as Resolution
     from drainline.ops.resolving import UnknownEffect as UnknownEffect
@@ -52,6 +61,7 @@ _HOMES = {
     "Chunk": "client",
     "ChunksDeleted": "errors",
     "Client": "client",
+    "ClientClosed": "errors",
     "ClusterError": "errors",
     "Completion": "protocol.events",
     "Delivery": "client",
@@ -60,10 +70,13 @@ _HOMES = {
     "Effect": "authoring.effect",
     "Explanation": "ops.why",
     "Happened": "authoring.effect",
+    "History": "authoring.history",
     "InvalidInput": "errors",
+    "MissingExtra": "errors",
+    "NewerFormat": "errors",
     "NotHappened": "authoring.effect",
     "Operator": "ops.operator",
-    "OrderResult": "ops.ordering",
+    "OutcomeDeleted": "errors",
     "OverBudget": "errors",
     "Pool": "authoring.pool",
     "Receipt": "ops.commanding",
@@ -74,13 +87,16 @@ _HOMES = {
     "Retry": "authoring.steps",
     "RolloutReport": "ops.versions",
     "Session": "authoring.turn",
+    "SessionResult": "ops.ordering",
     "SessionView": "reading.sessions",
     "StaleControlVersion": "errors",
     "StaleToken": "errors",
+    "State": "authoring.state",
     "Status": "ops.status",
     "StepFailed": "errors",
     "Steps": "authoring.steps",
     "SyncClient": "client",
+    "SyncTurnHandle": "client",
     "Transcript": "client",
     "Trimmed": "ops.trimming",
     "Turn": "authoring.turn",
@@ -89,6 +105,8 @@ _HOMES = {
     "TurnRow": "reading.turns",
     "UnknownEffect": "ops.resolving",
     "UnknownPool": "errors",
+    "UnreadableLog": "errors",
+    "current_effect": "authoring.tools",
 }
 
 if not TYPE_CHECKING:

@@ -12,6 +12,16 @@ class DrainlineError(Exception):
     exit_code = 1
     """The exit status of a command that this error ends."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Task queues copy errors, and most subclasses cannot be made again from their message."""
+        return _rebuilt, (type(self), self.args), vars(self)
+
+
+def _rebuilt(kind: type[DrainlineError], args: tuple[object, ...]) -> DrainlineError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
 
 class InvalidInput(DrainlineError, ValueError):
     """A name, option or value cannot be used. Nothing was sent or changed."""
@@ -142,7 +152,9 @@ class MissingExtra(DrainlineError, ImportError):
     """A part of Drainline needs a package that is not installed."""
 
     def __init__(self, part: str, extra: str) -> None:
-        super().__init__(f"{part} needs an extra. Run: pip install 'drainline[{extra}]'")
+        super().__init__(
+            f"{part} needs the extra {extra}. In Drainline's folder, run: pip install '.[{extra}]'"
+        )
 
 
 class StepFailed(DrainlineError):

@@ -77,7 +77,7 @@ def test_policy_commands_and_their_exit_codes(shell, pool):
     assert "has no frontier" in shell.fails("accept-loss", pool, "--partition", "0")
     late = shell.run("drain", pool, "--all", "--wait-timeout", "0", "--json", status=5)
     report = json.loads(late.stdout)
-    assert (report["result"], report["exit_code"], len(report["blockers"])) == ("timed-out", 5, 2)
+    assert (report["result"], report["exit_code"], len(report["blockers"])) == ("timed_out", 5, 2)
     assert "The ledger is missing" in late.stderr
 
 

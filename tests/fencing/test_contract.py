@@ -177,8 +177,8 @@ for name in dir(fencing):
 
     command = [sys.executable, "-S", "-c", program, f"{drainline.__path__[0]}/.."]
     assert subprocess.check_output(command, text=True).splitlines() == [
-        "AsyncPostgresFence 'drainline[postgres]'",
-        "AsyncRedisFence 'drainline[redis]'",
-        "PostgresFence 'drainline[postgres]'",
-        "RedisFence 'drainline[redis]'",
+        "AsyncPostgresFence '.[postgres]'",
+        "AsyncRedisFence '.[redis]'",
+        "PostgresFence '.[postgres]'",
+        "RedisFence '.[redis]'",
     ]

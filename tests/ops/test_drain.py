@@ -96,7 +96,7 @@ async def test_a_timeout_names_the_blockers_and_a_repeat_amends_only_what_it_spe
     await running.until_turn("late", "held")
 
     report = await running.operator.drain(all=True, wait_timeout="10ms")
-    assert (report.result, report.exit_code, report.held) == ("timed-out", 5, 1)
+    assert (report.result, report.exit_code, report.held) == ("timed_out", 5, 1)
     assert [(blocker.partition, blocker.kind) for blocker in report.blockers] == [(1, "open")]
     assert (report.deadline.after_ms, report.deadline.then) == (0, "wait")
     assert (await commands(running, "drain"))[-1].command.given().keys() == {"action", "by", "all"}

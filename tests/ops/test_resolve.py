@@ -117,7 +117,7 @@ async def test_a_drain_exits_4_until_the_turn_is_resolved(shop, site, scope):
     behind = await shop.client.submit("s", "nothing", turn_id="behind")
     await shop.until("behind", "queued")
     report = await shop.operator.drain(**scope)
-    assert (report.result, report.exit_code) == ("needs-reconciliation", 4)
+    assert (report.result, report.exit_code) == ("needs_reconciliation", 4)
     [turn], status = report.unresolved, await shop.operator.status()
     assert turn.commands == ((await shop.operator.unresolved())[0].command,)
     assert (status.unresolved, [drain.id for drain in status.drains]) == ([turn], [report.id])
@@ -128,7 +128,7 @@ async def test_a_drain_exits_4_until_the_turn_is_resolved(shop, site, scope):
     await shop.operator.resolve("s", "t", happened=True)
     await behind.result()
     behind_the_verdict = await shop.operator.drain(**scope, wait_timeout=0)
-    assert behind_the_verdict.result == "timed-out"
+    assert behind_the_verdict.result == "timed_out"
     site.ledger()
     again = await shop.operator.drain(**scope)
     assert (again.id, again.exit_code, again.unresolved) == (report.id, 0, [])

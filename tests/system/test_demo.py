@@ -28,7 +28,7 @@ def repository(tmp_path_factory):
     copy = tmp_path_factory.mktemp("source")
     for name in ("streams", "schemas", "topics"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
@@ -48,9 +48,12 @@ def test_the_installed_demo_runs_and_leaves_nothing_behind(source, repository, t
     pip = [tmp_path / "env/bin/pip", "install", "--no-compile"]
     run(*pip, "--constraint", ROOT / "requirements.lock", package)
 
+    assert list(tmp_path.glob("env/lib/*/site-packages/drainline/console/pages/index.html"))
+
     scratch = tmp_path / "scratch"
     scratch.mkdir()
-    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "DRAINLINE_BOOTSTRAP")}
+    ours = "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "DRAINLINE_BOOTSTRAP"
+    env = {name: value for name, value in os.environ.items() if name not in ours}
     output = run(
         tmp_path / "env/bin/drainline", "demo", cwd=scratch, env=env | {"TMPDIR": str(scratch)}
     )

@@ -55,7 +55,7 @@ def demo(
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with ExitStack() as stack:
-        if bootstrap is None and not os.environ.get("DRAINLINE_BOOTSTRAP", "").strip():
+        if not Connection.resolve(bootstrap, kafka_config or {}).named:
             broker = stack.enter_context(LocalBroker(on_progress=output.note))
             os.environ.pop("DRAINLINE_KAFKA_CONFIG", None)  # Those are another cluster's.
             os.environ[VARIABLE] = schema_registry or ""

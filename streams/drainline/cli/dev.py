@@ -1,6 +1,5 @@
 """`dev`: everything that a pool needs, in one terminal."""
 
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -37,9 +36,12 @@ def dev(
 ) -> None:
     """Run a broker, a ledger, a worker and the console for your pool, until Ctrl-C.
 
-    With `--bootstrap` or `DRAINLINE_BOOTSTRAP`, it uses that cluster and starts no broker.
+    If an option, a variable or the configuration names a cluster, it starts no broker.
     """
-    own_broker = bootstrap is None and not os.environ.get("DRAINLINE_BOOTSTRAP", "").strip()
+    from drainline.kafka import Connection
+
+    connection = Connection.resolve(bootstrap, kafka_config)
+    own_broker = not connection.named
     if not own_broker and (port is not None or data is not None):
         raise typer.BadParameter(
             "--port and --data are for a local broker. Leave them out, or leave out --bootstrap "
@@ -54,14 +56,12 @@ def dev(
     from drainline.cli.running import run_until_stopped
     from drainline.console import Access, listen, run_console
     from drainline.errors import InvalidInput
-    from drainline.kafka import Connection
     from drainline.ops.init import init_pool
     from drainline.telemetry import tracing
     from drainline.worker import load_pool, run_worker
 
     output.log_progress()
     pool = load_pool(spec)
-    connection = Connection.resolve(bootstrap, kafka_config)
     with ExitStack() as stack:
         stack.enter_context(tracing.exporting(f"{pool.name}-dev"))
         access = Access.from_environment(())

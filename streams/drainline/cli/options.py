@@ -23,7 +23,8 @@ Bootstrap = Annotated[
     typer.Option(
         "--bootstrap",
         metavar="HOST:PORT",
-        help="Kafka's address. Default: `DRAINLINE_BOOTSTRAP`, then 127.0.0.1:9092.",
+        help="Kafka's address. Default: `DRAINLINE_BOOTSTRAP`, the configuration's, then "
+        "127.0.0.1:9092.",
     ),
 ]
 KafkaConfig = Annotated[

@@ -19,7 +19,8 @@ from drainline.cli.options import (
 from drainline.errors import DrainlineError
 
 if TYPE_CHECKING:
-    from drainline.ops.init import InitReport, Plan
+    from drainline.ops.init import InitReport
+    from drainline.ops.topicplan import Plan
 
 
 def broker(

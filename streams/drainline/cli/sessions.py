@@ -14,7 +14,7 @@ from drainline.errors import DrainlineError
 from drainline.protocol import jsonvalue
 
 if TYPE_CHECKING:
-    from drainline.ops.ordering import OrderResult
+    from drainline.ops.ordering import SessionResult
 
 _ITEMS_SHOWN = 10
 _WIDTH = 200
@@ -131,7 +131,7 @@ def trim(
     )
 
 
-def _report(results: "list[OrderResult]", verb: str, unchanged: str, as_json: bool) -> None:
+def _report(results: "list[SessionResult]", verb: str, unchanged: str, as_json: bool) -> None:
     counts = Counter(result.result for result in results)
     if as_json:
         for result in results:

@@ -1,7 +1,6 @@
 """The asynchronous client."""
 
 import asyncio
-import time
 import uuid
 from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
@@ -23,6 +22,7 @@ from drainline.protocol.durations import Duration, to_seconds
 from drainline.protocol.events import QUEUE, Completion
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
+from drainline.reading.clock import now_ms
 from drainline.reading.control import open_control
 from drainline.reading.scan import open_reader
 from drainline.reading.sessions import SessionView, read_session
@@ -72,7 +72,7 @@ class Client(Connected[Link]):
         options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
         sent = turns.check({"input": input, "if_busy": if_busy, **options})
         value = turns.encode(sent, link.settings.format, link.schema_id)
-        since, position = int(time.time() * 1000), link.chunks.passed(partition)
+        since, position = now_ms(), link.chunks.passed(partition)
         with tracing.span(f"submit {self.pool}", {"session": session, "turn": turn_id}, "PRODUCER"):
             key, headers = session.encode(), tracing.headers()
             record = Outgoing(self._names.turns, partition, key, value, 0, headers)
@@ -113,7 +113,7 @@ class Client(Connected[Link]):
         link = self._linked()
         return TurnHandle(link, session, _home(link, session), check_id(turn_id, "turn_id"), Span())
 
-    async def session(self, id: str) -> SessionView:
+    async def session(self, id: str, /) -> SessionView:
         """A session's committed state, history and open turns. This reads its whole journal."""
         link = self._linked()
         check_id(id, "session id")

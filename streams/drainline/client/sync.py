@@ -218,7 +218,7 @@ class SyncClient:
 
         return SyncTurnHandle(self, self._portal.call(find))
 
-    def session(self, id: str) -> SessionView:
+    def session(self, id: str, /) -> SessionView:
         """See `Client.session`."""
         return self._portal.call(lambda client: client.session(id))
 

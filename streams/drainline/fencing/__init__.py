@@ -44,6 +44,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(["FenceTimeout", "OutcomeUnknown", "StaleToken", *_HOMES])
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -29,6 +29,9 @@ class Connection:
     """Without the bootstrap address. They may hold secrets. All are text but `oauth_cb`."""
     registry: RegistryAddress | None = None
 
+    named: bool = field(default=True, compare=False, repr=False)
+    """False if nothing gave an address, so that it is the default."""
+
     @classmethod
     def resolve(
         cls,
@@ -64,11 +67,11 @@ class Connection:
             raise InvalidInput(
                 "The bootstrap address must be text, such as 'host:9092,host2:9092'."
             )
-        chosen = next((text for text in choices if text and text.strip()), DEFAULT_BOOTSTRAP)
+        chosen = next((text for text in choices if text and text.strip()), None)
         if schema_registry is None:
             schema_registry = os.environ.get("DRAINLINE_SCHEMA_REGISTRY", "").strip()
         registry = None if schema_registry == "" else RegistryAddress.parse(schema_registry)
-        return cls(_addresses(chosen), properties, registry)
+        return cls(_addresses(chosen or DEFAULT_BOOTSTRAP), properties, registry, bool(chosen))
 
 
 def _check_login(properties: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ from drainline.ops.versions import versions_in_use
 from drainline.ports import Log
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.state import HELD, PARKED, QUEUED, RUNNING, UNRESOLVED, PartitionState
-from drainline.reading.unread import count_unread
+from drainline.reading.unread import unread_offsets
 from drainline.telemetry import metrics
 from drainline.telemetry.metrics import Sample
 from drainline.wire.names import Names
@@ -22,7 +22,7 @@ async def measure(
 ) -> list[Sample]:
     """Each fold comes with the seconds since its frontier was published."""
     states = {state.partition: state for state, _ in folds}
-    unread = await count_unread(log, names.turns, states, lambda p: states[p].position)
+    unread = await unread_offsets(log, names.turns, states, lambda p: states[p].position)
     return [
         *_of_pool(control),
         *(Sample(metrics.FRONTIER_AGE, age, [state.partition]) for state, age in folds),

@@ -1,18 +1,18 @@
 """Look for what is wrong with a pool, or soon will be. Nothing is changed."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import KafkaLog
-from drainline.ops import init
+from drainline.ops import topicplan
 from drainline.ops.status import Status, judge_ledger, look
 from drainline.ops.versions import stranded
 from drainline.ports import Unavailable
 from drainline.protocol.durations import describe
 from drainline.protocol.evidence import some
+from drainline.reading.clock import now_ms
 from drainline.reading.control import Control, open_control
 from drainline.reading.frontiers import Frontiers
 from drainline.reading.health import hanging_transactions, lost_topic
@@ -53,7 +53,7 @@ async def examine(
             return [Finding("rights", lack)]
         async with open_control(log, names) as control:
             if role == "operator":
-                when = time.time_ns() // 1_000_000 if now is None else now
+                when = now_ms() if now is None else now
                 async for finding in _Examination(log, names, control, when).findings():
                     findings.append(finding)
     except Unavailable:
@@ -77,8 +77,8 @@ class _Examination:
         if lost := await lost_topic(log, names, self.control.state):
             yield Finding("topics", lost)
             return
-        replication = min(init.REPLICATION, await log.admin().brokers())
-        topics = init.plan(names.pool, count, replication).topics
+        replication = min(topicplan.REPLICATION, await log.admin().brokers())
+        topics = topicplan.plan_for(names.pool, count, replication).topics
         layouts = await log.admin().layouts([topic.name for topic in topics])
         configs = await log.admin().configs(list(layouts))
         for topic in topics:
@@ -86,7 +86,9 @@ class _Examination:
                 fix = f"Create it with `drainline init {names.pool}`."
                 yield Finding("topics", f"{topic.name} is missing. {fix}")
                 continue
-            for each in init.differences_of(topic, replication, layout, configs.get(topic.name)):
+            for each in topicplan.differences_of(
+                topic, replication, layout, configs.get(topic.name)
+            ):
                 if not each.harmless or each.setting == "rights":
                     yield Finding(_CHECK_OF.get(each.setting, "topics"), each.sentence)
             if layout.lagging:

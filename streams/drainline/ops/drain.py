@@ -1,7 +1,6 @@
 """Begin or join a drain, and wait for the evidence. The ledger moves it on, watched or not."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import read_scope
 from drainline.protocol.frontier import Frontier, summarise
 from drainline.protocol.policy import VERSION, WORKER
+from drainline.reading.clock import now_ms
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.journal import Journal
 from drainline.reading.pins import Pins
@@ -35,7 +35,7 @@ _LONGEST_LOOK = 20.0
 
 async def plan(desk: Desk, command: Command) -> DrainReport:
     """What the drain would be, and what is open in its scope now. Nothing is written."""
-    log, names, now = desk.log, desk.names, time.time_ns() // 1_000_000
+    log, names, now = desk.log, desk.names, now_ms()
     decision, state = await desk.rehearse(command, now)
     drain, count = state.restrictions[decision.restriction or ""], state.settings.partitions
     async with open_reader(log) as reader:

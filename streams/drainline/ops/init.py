@@ -1,7 +1,6 @@
 """Create a pool, or check one that exists. Nothing that exists is changed."""
 
 import asyncio
-import math
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import Connection, KafkaLog
 from drainline.kafka.admin import Admin, Layout
+from drainline.ops.topicplan import REPLICATION, Plan, TopicPlan, differences_of, plan_for
 from drainline.protocol.control import fold
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import ControlState, Settings
@@ -17,51 +17,9 @@ from drainline.reading.health import START_OVER, lost_topic
 from drainline.wire import control as codec
 from drainline.wire import registry
 from drainline.wire.names import Names
-from drainline.wire.topics import ROLES, specs
 
 DEFAULT_PARTITIONS = 8
 DEFAULT_FORMAT = "avro"
-
-REPLICATION = 3
-_MIN_IN_SYNC = "min.insync.replicas"
-_MORE_IS_SAFE = {"retention.ms", "retention.bytes", "max.message.bytes", _MIN_IN_SYNC}
-_TUNING = {"segment.bytes", "segment.ms"}
-
-
-@dataclass
-class TopicPlan:
-    name: str
-    purpose: str
-    partitions: int
-    config: dict[str, str]
-
-
-@dataclass
-class Difference:
-    setting: str
-    sentence: str
-    harmless: bool
-
-
-@dataclass
-class Acl:
-    role: str
-    resource: str
-    """Topic, Group or TransactionalId."""
-    name: str
-    pattern: str
-    """literal or prefixed."""
-    operations: list[str]
-
-
-@dataclass
-class Plan:
-    """What a pool needs of a cluster."""
-
-    pool: str
-    replication: int
-    topics: list[TopicPlan]
-    acls: list[Acl]
 
 
 @dataclass
@@ -79,30 +37,7 @@ class InitReport:
 
 def plan(pool: str, partitions: int | None = None, replication: int = REPLICATION) -> Plan:
     """List the topics and ACLs, for an admin who makes them by other means."""
-    names = Names(pool)
-    count = _check(_command(partitions, None, None)).partitions
-    in_sync = {_MIN_IN_SYNC: "2" if replication >= REPLICATION else "1"}
-    topics = [
-        TopicPlan(
-            spec.name(pool), spec.purpose, spec.partitions or count, {**spec.config, **in_sync}
-        )
-        for spec in specs()
-    ]
-    acls = [
-        *(
-            Acl(role, "Topic", spec.name(pool), "literal", list(operations))
-            for spec in specs()
-            for role, operations in spec.access.items()
-        ),
-        *(Acl(role, "Group", names.reader_group, "literal", ["Describe"]) for role in ROLES),
-        Acl("worker", "Group", names.worker_group, "literal", ["Read"]),
-        Acl("worker", "Group", names.version_group_prefix, "prefixed", ["Read"]),
-        Acl("ledger", "Group", names.ledger_group, "literal", ["Read"]),
-        # Fencing a writer takes the same right as being one.
-        Acl("worker", "TransactionalId", names.writer_prefix, "prefixed", ["Write"]),
-        Acl("operator", "TransactionalId", names.writer_prefix, "prefixed", ["Write"]),
-    ]
-    return Plan(pool, replication, topics, sorted(acls, key=lambda acl: ROLES.index(acl.role)))
+    return plan_for(pool, _check(_command(partitions, None, None)).partitions, replication)
 
 
 async def init_pool(
@@ -230,46 +165,6 @@ async def _create(
     tasks = [asyncio.create_task(create(topic)) for topic in topics]
     await asyncio.gather(*tasks, return_exceptions=True)
     return [topic.name for topic, task in zip(topics, tasks, strict=True) if task.result()]
-
-
-def differences_of(
-    topic: TopicPlan, replication: int, layout: Layout, config: Mapping[str, str] | None
-) -> Iterator[Difference]:
-    name = topic.name
-    if layout.partitions != topic.partitions:
-        remedy = (
-            "Add the rest with `kafka-topics.sh --alter`."
-            if layout.partitions < topic.partitions
-            else "Nothing reads the extra ones: keep producers off them, or move to a new pool."
-        )
-        fact = f"{name} has {layout.partitions} partitions, not {topic.partitions}."
-        yield Difference("partitions", f"{fact} {remedy}", False)
-    if layout.replication < replication:
-        yield Difference(
-            "replicas",
-            f"{name} has a replication factor of {layout.replication}, not {replication}, so a "
-            "lost broker can lose commits. Add replicas with `kafka-reassign-partitions.sh`.",
-            False,
-        )
-    if config is None:
-        unseen = f"The configuration of {name} was not checked. Grant DescribeConfigs on it."
-        yield Difference("rights", unseen, True)
-        return
-    for key, wanted in topic.config.items():
-        actual = config.get(key)
-        if actual is not None and actual != wanted:
-            safe = key in _TUNING or (key in _MORE_IS_SAFE and _amount(actual) > _amount(wanted))
-            verdict = "That is harmless. To match," if safe else "That is unsafe. To mend it,"
-            yield Difference(
-                key,
-                f"{name} has {key}={actual}, not {wanted}. {verdict} run `kafka-configs.sh "
-                f"--alter --topic {name} --add-config {key}={wanted}`.",
-                safe,
-            )
-
-
-def _amount(value: str) -> float:
-    return math.inf if int(value) < 0 else int(value)
 
 
 def _overruled(

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from drainline.errors import InvalidInput
 from drainline.ops import ordering
 from drainline.ops.commanding import Desk
-from drainline.ops.ordering import OrderResult, Parcel
+from drainline.ops.ordering import Parcel, SessionResult
 from drainline.ops.sessions import records
 from drainline.protocol import tokens
 from drainline.protocol.cells import SESSIONS, MemoryCells
@@ -65,7 +65,7 @@ async def export(desk: Desk, file: BinaryIO, sessions: Sequence[str] | None, now
 
 async def take_in(
     desk: Desk, file: BinaryIO, by: str | None, reason: str | None
-) -> list[OrderResult]:
+) -> list[SessionResult]:
     """Nothing is sent unless the whole file is sound."""
     count = desk.control.state.settings.partitions
 

@@ -24,7 +24,7 @@ from drainline.ops import (
 from drainline.ops.audit import AuditEvent, read_audit
 from drainline.ops.commanding import Desk, FenceReceipt, LossReceipt, Receipt
 from drainline.ops.files import File
-from drainline.ops.ordering import OrderResult, Parcel, new_order
+from drainline.ops.ordering import Parcel, SessionResult, new_order
 from drainline.ops.progress import DrainReport
 from drainline.ops.resolving import Resolution, UnknownEffect
 from drainline.ops.retrying import Rerun
@@ -41,9 +41,10 @@ from drainline.protocol.durations import Duration, to_seconds
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id, clip
 from drainline.protocol.orders import DELETE
+from drainline.reading.clock import cutoff, now_ms
 from drainline.reading.control import open_control
 from drainline.reading.sessions import SessionView, read_session
-from drainline.reading.turns import Scoped, TurnFilters, TurnRow, cutoff, find_turns, scoped
+from drainline.reading.turns import Scoped, TurnFilters, TurnRow, find_turns, scoped
 
 
 class Signed(TypedDict, total=False):
@@ -235,7 +236,7 @@ class Operator(Connected[Desk]):
         start = 0 if since is None else cutoff(since)
         return await read_audit(self._linked().log, self._names, start)
 
-    async def session(self, session: str) -> SessionView:
+    async def session(self, session: str, /) -> SessionView:
         """A session's committed state, history and open turns. An unknown id is an error."""
         desk = self._linked()
         count = desk.control.state.settings.partitions
@@ -248,18 +249,18 @@ class Operator(Connected[Desk]):
         """Write these sessions, or all, as JSON Lines, and return how many. None may be busy."""
         named = None if sessions is None else _listed(sessions)
         with files.writing(file) as opened:
-            return await moving.export(self._linked(), opened, named, _now())
+            return await moving.export(self._linked(), opened, named, now_ms())
 
     async def import_sessions(
         self, file: File, *, reason: str | None = None, by: str | None = None
-    ) -> list[OrderResult]:
+    ) -> list[SessionResult]:
         """Add an export's sessions, each whole or not at all. Repeating it is harmless."""
         with files.reading(file) as opened:
             return await moving.take_in(self._linked(), opened, *_signature(by, reason))
 
     async def delete_sessions(
         self, sessions: Iterable[str], *, reason: str | None = None, by: str | None = None
-    ) -> list[OrderResult]:
+    ) -> list[SessionResult]:
         """Delete sessions' state and history. One with an open turn is refused."""
         desk, signature = self._linked(), _signature(by, reason)
         count = desk.control.state.settings.partitions
@@ -271,7 +272,7 @@ class Operator(Connected[Desk]):
 
     async def trim(self, *, checkpoint: bool = False) -> list[Trimmed]:
         """Delete journal records below a checkpoint, the audit window and the ledger's position."""
-        return await trimming.trim(self._linked(), _now, _whoami() if checkpoint else None)
+        return await trimming.trim(self._linked(), now_ms, _whoami() if checkpoint else None)
 
     async def _open(self, log: Log, cleanup: AsyncExitStack) -> Desk:
         control = await cleanup.enter_async_context(open_control(log, self._names))
@@ -292,10 +293,6 @@ def _listed(sessions: Iterable[str]) -> list[str]:
 
 def _signature(by: str | None, reason: str | None) -> tuple[str, str | None]:
     return clip(by or _whoami()), reason and clip(reason)
-
-
-def _now() -> int:
-    return cutoff(0)
 
 
 def _raised(**flags: bool) -> dict[str, bool]:

@@ -26,7 +26,7 @@ _PATIENCE = 60.0
 
 
 @dataclass
-class OrderResult:
+class SessionResult:
     partition: int
     session: str | None
     result: str = PENDING
@@ -45,7 +45,7 @@ def new_order(kind: str, session: str | None, by: str | None, reason: str | None
     return Order(uuid.uuid4().hex, kind, session, by, reason)
 
 
-async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[OrderResult]:
+async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[SessionResult]:
     log, names = desk.log, desk.names
     state = await desk.control.refresh()
     if not state.serving():
@@ -54,9 +54,9 @@ async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[OrderResult]:
             "then try again."
         )
     before = await log.extents(names.journal, range(state.settings.partitions))
-    results: list[OrderResult] = []
-    awaited: dict[int, dict[int, OrderResult]] = defaultdict(dict)
-    waiting: list[tuple[Outgoing, OrderResult | None]] = []
+    results: list[SessionResult] = []
+    awaited: dict[int, dict[int, SessionResult]] = defaultdict(dict)
+    waiting: list[tuple[Outgoing, SessionResult | None]] = []
 
     async def flush() -> None:
         offsets = await asyncio.gather(*(log.append(record) for record, _ in waiting))
@@ -66,7 +66,7 @@ async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[OrderResult]:
         waiting.clear()
 
     for partition, order, values in parcels:
-        results.append(OrderResult(partition, order.session))
+        results.append(SessionResult(partition, order.session))
         for start, last, data in frames.slices(values, _SLICE):
             value = encode_order(replace(order, start=start, last=last, data=data))
             record = Outgoing(names.maintenance, partition, None, value)
@@ -82,7 +82,7 @@ async def deliver(desk: Desk, parcels: Iterable[Parcel]) -> list[OrderResult]:
 
 
 async def _hear(
-    reader: Reader, topic: str, partition: int, start: int, awaited: dict[int, OrderResult]
+    reader: Reader, topic: str, partition: int, start: int, awaited: dict[int, SessionResult]
 ) -> None:
     feed, now = reader.follow(topic, partition, start), asyncio.get_running_loop().time
     try:

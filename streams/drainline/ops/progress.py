@@ -16,8 +16,8 @@ from drainline.protocol.state import HELD
 from drainline.reading.frontiers import is_fresh
 
 PLANNED, DRAINING = "planned", "draining"
-DRAINED, LIFTED, TIMED_OUT = "drained", "lifted", "timed-out"
-STUCK = "needs-reconciliation"
+DRAINED, LIFTED, TIMED_OUT = "drained", "lifted", "timed_out"
+STUCK = "needs_reconciliation"
 
 
 @dataclass
@@ -44,7 +44,7 @@ class DrainReport:
     """None for a dry run of a drain that does not exist yet."""
     scope: Scope
     result: str = DRAINING
-    """planned (a dry run), drained, needs-reconciliation, lifted or timed-out; until then,
+    """planned (a dry run), drained, needs_reconciliation, lifted or timed_out; until then,
     draining."""
     exit_code: int = field(init=False)
     detail: str = ""

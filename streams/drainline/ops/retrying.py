@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from drainline.protocol.entries import Admit, Dismiss, Entry
 from drainline.protocol.events import REJECTED, RETRIABLE, RETRY, Request
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
+from drainline.reading.clock import now_ms
 from drainline.reading.scan import open_reader
 from drainline.reading.turns import TurnRow, find_turns
 from drainline.wire import registry, turns
@@ -47,7 +47,7 @@ async def retry_one(desk: Desk, session: str, turn_id: str, dry_run: bool) -> Re
     partition = home(check_id(session, "session id"), desk.control.state.settings.partitions)
     check_id(turn_id, "turn_id")
     journal = await Journal(desk, partition, [session]).catch_up()
-    seen = journal.contents.seen(session, turn_id, _now())
+    seen = journal.contents.seen(session, turn_id, now_ms())
     if seen is None:
         raise InvalidInput(unknown_turn(session, turn_id).reason)
     if how := why_no_retry(journal.state, journal.contents, session, seen):
@@ -82,7 +82,7 @@ async def retry_many(desk: Desk, outcome: str, since: Duration, dry_run: bool) -
 def _plan(journal: Journal, rows: Sequence[TurnRow]) -> list[Rerun]:
     """Each turn once, in the order in which they were first sent."""
     newest = {(row.session, row.turn_id or ""): row for row in sorted(rows, key=lambda r: r.offset)}
-    now, placed = _now(), []
+    now, placed = now_ms(), []
     for (session, turn_id), row in newest.items():
         rerun = Rerun(session, turn_id, row.partition, row.offset, row.finished_at or 0)
         seen = journal.contents.seen(session, turn_id, now)
@@ -147,7 +147,3 @@ async def _hear_from(journal: Journal, reruns: Sequence[Rerun]) -> None:
 
     journal.observer = observe
     await journal.until(lambda: not pending)
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,6 +1,5 @@
 """A pool at a glance. `dataclasses.asdict` of a `Status` is what `status --json` prints."""
 
-import time
 from dataclasses import dataclass
 
 from drainline.ops.remedies import UnresolvedTurn, unresolved_turns
@@ -13,6 +12,7 @@ from drainline.protocol.durations import describe
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import Scope
+from drainline.reading.clock import now_ms
 from drainline.reading.control import Control, open_control
 from drainline.reading.frontiers import STALE_AFTER_MS, Frontiers
 from drainline.reading.health import hanging_transactions, lost_topic
@@ -158,7 +158,7 @@ async def look(
 
 
 def _now(given: int | None) -> int:
-    return time.time_ns() // 1_000_000 if given is None else given
+    return now_ms() if given is None else given
 
 
 def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> PartitionStatus:

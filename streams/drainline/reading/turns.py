@@ -1,7 +1,6 @@
 """Find turns: open ones in the ledger's index, finished ones among the completions."""
 
 import asyncio
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypedDict, Unpack
@@ -11,11 +10,12 @@ from drainline.ports import Extent, Log, OutOfRange, Reader
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import names_scope, read_scope
 from drainline.protocol.control.state import ControlState
-from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.durations import Duration
 from drainline.protocol.events import OUTCOMES, TURN, Completion
 from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, VERSION, WORKER, Scope
 from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
+from drainline.reading.clock import cutoff
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.journal import Journal
 from drainline.reading.scan import open_reader, scan, settle
@@ -163,11 +163,6 @@ async def find_turns(
     if limit is not None:
         del unfinished[limit:], finished[: max(0, len(finished) + len(unfinished) - limit)]
     return finished + unfinished
-
-
-def cutoff(since: Duration) -> int:
-    """The time that was this long ago, in epoch ms."""
-    return max(0, time.time_ns() // 1_000_000 - to_ms(since, "since"))
 
 
 def _read_outcome(text: str, open: bool) -> str:

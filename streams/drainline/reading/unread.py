@@ -10,7 +10,7 @@ _PATIENCE = 2.0
 """Well within a scrape's timeout."""
 
 
-async def count_unread(
+async def unread_offsets(
     log: Log, topic: str, partitions: Collection[int], position: Callable[[int], int]
 ) -> dict[int, int]:
     """Offsets from each position to the end. Empty if the cluster does not answer promptly."""

@@ -1,6 +1,6 @@
 """A worker's metrics at the moment of a scrape."""
 
-from drainline.reading.unread import count_unread
+from drainline.reading.unread import unread_offsets
 from drainline.runtime.context import Context
 from drainline.runtime.scheduler import Scheduler
 from drainline.telemetry import metrics
@@ -10,7 +10,7 @@ from drainline.telemetry.metrics import Sample
 async def measure(context: Context, scheduler: Scheduler, ready: bool) -> list[Sample]:
     owned = scheduler.load().owned
     # A full worker stops reading, so most of what waits for it is still in Kafka.
-    unread = await count_unread(
+    unread = await unread_offsets(
         context.log, context.names.turns, owned, lambda p: owned[p].position
     )
     load, now = scheduler.load(), context.clock.now()

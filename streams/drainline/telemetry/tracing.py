@@ -12,8 +12,6 @@ from drainline.errors import InvalidInput, MissingExtra
 from drainline.ports import Headers
 
 HEADER = "traceparent"
-ROOT = ""
-"""As a parent: begin a new trace, whatever span is current."""
 
 Attributes = Mapping[str, str | int]
 
@@ -29,7 +27,10 @@ def active() -> bool:
 def span(
     name: str, attributes: Attributes, kind: str = "INTERNAL", parent: str | None = None
 ) -> AbstractContextManager[None]:
-    """The current span for a block: a child of `parent`, or else of the one that was current."""
+    """The current span for a block: a child of `parent`, or else of the one that was current.
+
+    A `parent` that is empty or malformed begins a new trace.
+    """
     return _span(name, attributes, kind, parent) if active() else _NO_SPAN
 
 

@@ -1,0 +1,1 @@
+"""Everything that users' programs can depend on, one fact to a line."""
