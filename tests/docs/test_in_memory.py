@@ -1,0 +1,77 @@
+"""The examples of handlers in the docs run, and the docs' links lead somewhere."""
+
+import ast
+import re
+import time
+from importlib import import_module
+
+import pytest
+
+from drainline.testing import MemoryPool
+from tests.docs.pages import ROOT, blocks, run
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+async def test_the_readmes_handler_counts():
+    async with MemoryPool((await run("README.md"))["pool"]) as mem:
+        done = [await mem.client.ask("s1", {"text": "hello"}) for _ in range(2)]
+    assert done[1].output == {"text": "That was message 2."}
+
+
+async def test_the_guide_to_handlers_passes_its_own_test(capsys):
+    await (await run("docs/handlers.md"))["test_chat_remembers"]()
+    assert "s1 left: fenced" in capsys.readouterr().out
+
+
+async def test_the_refund_in_the_guide_to_effects_survives_a_crash():
+    async with MemoryPool((await run("docs/effects.md"))["pool"]) as mem:
+        mem.crash(effect="refund", at="after_call")
+        sent = await mem.client.submit("s1", "refund order 7")
+        await sent.signal("approval", True, wait_id=(await sent.waiting()).wait_id)
+        done = await sent.result()
+    assert (done.outcome, [effect["status"] for effect in done.effects]) == (
+        "completed",
+        ["happened"],
+    )
+
+
+async def test_the_graph_and_the_agent_in_the_guide_to_frameworks():
+    names = await run("docs/frameworks.md")
+    for pool, given, signal, said in [
+        ("graphs", {"messages": "hello"}, "interrupt", "Order 7 is refunded."),
+        ("support", "hello", "approval", "receipt-"),
+    ]:
+        async with MemoryPool(names[pool]) as mem:
+            sent = await mem.client.submit("s1", given)
+            assert (await sent.waiting()).wait_name == signal
+            await sent.signal(signal, True)
+            done = await sent.result()
+        assert said in str(done.output) and done.effects[0]["status"] == "happened"
+
+
+async def test_the_token_callback_in_the_guide_to_security():
+    answer = {"access_token": "token", "expires_in": 60}
+    names = await run("docs/security.md", time=time, ask_your_identity_provider=lambda **_: answer)
+    token, expiry = names["get_token"](None)
+    assert token == "token" and expiry > time.time()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_example_parses_and_its_imports_exist(page):
+    for code in blocks(page):
+        imports = [line for line in ast.parse(code).body if isinstance(line, ast.ImportFrom)]
+        for line in (line for line in imports if line.module.startswith("drainline")):
+            assert all(hasattr(import_module(line.module), each.name) for each in line.names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_pages_and_headings(page):
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if not anchor:
+            continue
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

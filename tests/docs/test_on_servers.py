@@ -1,0 +1,93 @@
+"""The docs' commands and code, as written, but for the pool's name and for paths."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from types import SimpleNamespace
+
+import psycopg
+from redis import Redis
+
+from drainline import Client, Effect, Pool, Session, fencing
+from drainline.testing import MemoryPool
+from tests.docs.pages import blocks, execute
+
+
+async def test_the_tutorial_and_then_the_guides_to_clients_and_drains(shell, monkeypatch, capsys):
+    def ours(text):
+        return text.replace("support", shell.pool)
+
+    async def follow(commands):
+        lines = (shlex.split(ours(line))[1:] for line in commands.splitlines())
+        return "".join([(await asyncio.to_thread(shell.run, *line)).stdout for line in lines])
+
+    def start():
+        return shell.start(*shlex.split(dev)[1:3]).wait_for("Ctrl-C stops")
+
+    agent, test = blocks("docs/tutorial.md")
+    dev, hello, refund, approve, drain = blocks("docs/tutorial.md", "sh")
+    (shell.directory / "agent.py").write_text(ours(agent))
+    running = start()
+    assert "That was message 2." in await follow(hello)
+    assert "waits for the signal 'approval'" in await follow(refund)
+    assert running.stop(signal.SIGINT) == 0
+    running = start()
+    assert "receipt-" in await follow(approve)
+    assert (shell.directory / "refunds.txt").read_text().count("\n") == 1
+    assert "is verified: one writer" in await follow(drain)
+
+    monkeypatch.setenv("DRAINLINE_BOOTSTRAP", shell.bootstrap)
+    asking, streaming = blocks("docs/clients.md")
+    await execute(ours(asking), {})
+    assert capsys.readouterr().out == "That was message 1.\n"
+    async with Client(shell.pool) as client:
+        names = await execute(streaming, {"sent": client.turn("s1", "t1")})
+    assert names["transcript"].text == ""
+    await asyncio.to_thread(shell.start("worker", "agent:pool", "--name", "w1").wait_for, "Ready.")
+    assert (await execute(ours(*blocks("docs/drains.md")), {}))["report"].result == "drained"
+    assert running.stop(signal.SIGINT) == 0
+
+    monkeypatch.chdir(shell.directory)
+    monkeypatch.setitem(sys.modules, "agent", SimpleNamespace(**await execute(agent, {})))
+    await (await execute(test, {}))["test_a_crash_in_the_payment_is_never_paid_again_blindly"]()
+
+
+async def test_the_guide_to_fencing(postgres_url, redis_url, tmp_path, monkeypatch):
+    pages = (code.replace('"/', f'"{tmp_path}/') for code in blocks("docs/fencing.md"))
+    in_postgres, in_redis, in_file, _, in_hook = pages
+    monkeypatch.chdir(tmp_path)
+    names = {name: getattr(fencing, name) for name in fencing.__all__}
+    names |= {"asyncio": asyncio, "psycopg": psycopg, "suppress": suppress, "order": 7}
+    with psycopg.connect(postgres_url) as db:
+        db.execute("CREATE TABLE refunds (id serial, order_id int)")
+        fencing.PostgresFence().create(db)
+
+    async def lifespan():
+        yield SimpleNamespace(dsn=postgres_url)
+
+    pool = Pool("p", lifespan=lifespan)
+
+    @pool.handler
+    async def handle(turn):
+        await execute(in_postgres, {**names, "turn": turn})
+
+    async with MemoryPool(pool) as mem:
+        mem.crash(effect="refund")
+        (await mem.client.ask("s", None)).raise_for_outcome()
+    with psycopg.connect(postgres_url) as db:
+        assert db.execute("DELETE FROM refunds RETURNING order_id").fetchall() == [(7,)]
+        db.execute("DROP TABLE refunds")
+
+    names["effect"] = Effect(str(tmp_path), 1, "0" * 32)
+    with Redis.from_url(redis_url) as client:
+        for _ in range(2):
+            await execute(in_redis, {**names, "client": client})
+        assert client.getdel("credit") == b"5"
+    await execute(in_file, {**names, "text": "done"})
+    assert (tmp_path / "report.md").read_text() == "done"
+    await execute(in_hook.replace('["sandbox"]', '["sleep", "60"]'), {**names, "pool": pool})
+    async with pool.hook(Session("s", 1, None)) as child:
+        assert child.poll() is None
+    assert child.wait(10) == -signal.SIGTERM
