@@ -3,8 +3,6 @@
 import functools
 import heapq
 
-import pytest
-
 from tests.simulation.loop import VirtualLoop
 
 
@@ -21,8 +19,6 @@ class _TickingLoop(VirtualLoop):
 def repeatable(work):
     """Make an async function a plain one that takes the same course in every run."""
 
-    # The budget of steps stops a hang. The suite's limit in seconds would time the machine.
-    @pytest.mark.timeout(0)
     @functools.wraps(work)
     def run(*args, **kwargs):
         loop = _TickingLoop()
