@@ -23,6 +23,7 @@ from drainline.protocol.control.state import Settings
 from drainline.protocol.fold import apply_batch
 from drainline.protocol.frontier import summarise
 from drainline.protocol.state import PartitionState
+from drainline.reading.clock import now_ms
 from drainline.wire.events import encode_frontier
 from drainline.wire.journal import decode_batch, decode_state, encode_state
 from drainline.wire.names import Names
@@ -47,10 +48,6 @@ class _Fold:
     """How many there had been when it was last compared with the table and the checkpoints."""
     outlets: list[Outlet] = field(default_factory=list)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def advance(state: PartitionState, span: driver.Span) -> bool:
@@ -220,7 +217,9 @@ class Ledger:
                 await driver.write_table(self._table, partition, key, value)
 
         def frontier() -> bytes:
-            return encode_frontier(summarise(state, now()), self._settings.format, self._schema_id)
+            return encode_frontier(
+                summarise(state, now_ms()), self._settings.format, self._schema_id
+            )
 
         outlets = [
             Outlet(self._frontier_cadence, frontier, publish),

@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
 from drainline.ledger import gauges
-from drainline.ledger.app import Ledger, Stumbled, may_heal, now
+from drainline.ledger.app import Ledger, Stumbled, may_heal
 from drainline.ledger.directory import claim_directory
 from drainline.ledger.security import check_login, credentials
 from drainline.ops.commanding import Desk
@@ -22,6 +22,7 @@ from drainline.ops.trimming import keep_trimming
 from drainline.ports import Log, OutOfRange
 from drainline.protocol.state import PartitionState
 from drainline.reading.checkpoints import Checkpoints
+from drainline.reading.clock import now_ms
 from drainline.reading.control import Control
 from drainline.reading.scan import open_reader
 from drainline.runtime.tasks import persist
@@ -91,13 +92,15 @@ async def _serve(
 
             vitals.unready = unready
             vitals.samples = lambda: gauges.measure(
-                log, names, control.state, current.folds() if current else [], now()
+                log, names, control.state, current.folds() if current else [], now_ms()
             )
             await _race(
                 _supervise(log, build, ready),
-                pace(log, names, control, now),
+                pace(log, names, control, now_ms),
                 keep_trimming(
-                    Desk(log, names, control), now, lambda: current.positions() if current else {}
+                    Desk(log, names, control),
+                    now_ms,
+                    lambda: current.positions() if current else {},
                 ),
             )
 

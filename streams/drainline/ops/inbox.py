@@ -11,7 +11,7 @@ from drainline.protocol.control.state import ControlState
 from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.state import PARKED, UNRESOLVED, OpenTurn
 from drainline.protocol.trace import wait_id
-from drainline.reading.frontiers import Frontiers, is_fresh
+from drainline.reading.frontiers import Frontiers, is_fresh, lists_all
 from drainline.reading.journal import Journal
 
 _KEPT = 60.0
@@ -91,7 +91,7 @@ class Inbox:
         self._known.pop(session, None)
 
     async def _open_turns(self, partition: int, frontier: Frontier | None) -> list[TurnSummary]:
-        if frontier and is_fresh(frontier) and len(frontier.turns) == frontier.open + frontier.held:
+        if frontier and is_fresh(frontier) and lists_all(frontier):
             return frontier.turns
         used, journal = self._folds.pop(partition, (0.0, None))
         if journal is None or time.monotonic() - used > _KEPT:

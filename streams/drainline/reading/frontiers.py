@@ -19,6 +19,11 @@ def is_fresh(frontier: Frontier) -> bool:
     return time.time() * 1000 - frontier.published_at <= STALE_AFTER_MS
 
 
+def lists_all(frontier: Frontier) -> bool:
+    """Whether its `turns` has every open and held turn, so that no fold is needed."""
+    return len(frontier.turns) == frontier.open + frontier.held
+
+
 class Frontiers:
     """Each `read` costs the same however long the topic is, and never goes backwards."""
 

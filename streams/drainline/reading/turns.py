@@ -16,7 +16,7 @@ from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, VERSION, WORKER, Scope
 from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
 from drainline.reading.clock import cutoff
-from drainline.reading.frontiers import Frontiers, is_fresh
+from drainline.reading.frontiers import Frontiers, is_fresh, lists_all
 from drainline.reading.journal import Journal
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.events import decode_completion
@@ -178,7 +178,7 @@ async def _open_turns(
     log: Log, names: Names, partition: int, frontier: Frontier | None, query: _Query
 ) -> list[TurnSummary]:
     if frontier is not None and is_fresh(frontier):
-        if len(frontier.turns) == frontier.open + frontier.held:
+        if lists_all(frontier):
             return frontier.turns
         holders = [(holder.worker, holder.epoch) for holder in frontier.holders]
         # The turns of a partition without an owner have no holder.
