@@ -49,6 +49,14 @@ def on_loop(loop: asyncio.AbstractEventLoop) -> bool:
         return False
 
 
+def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *args: Any) -> None:
+    """At once if this is the loop's thread, and otherwise soon."""
+    if on_loop(loop):
+        function(*args)
+    else:
+        loop.call_soon_threadsafe(function, *args)
+
+
 def being_cancelled() -> bool:
     """Tells this task's own cancellation from one that leaked out of something that it awaited."""
     task = asyncio.current_task()

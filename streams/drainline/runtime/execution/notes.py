@@ -46,12 +46,8 @@ class Notes:
         recorder.write(Step(recorder.turn.offset, id, text))
 
     def stream(self, path: str, chunk: Any, reset: bool = False) -> None:
-        text = self.recorder.check_size(jsonvalue.dumps(chunk, "The chunk"), "The chunk")
-        item = Item(f"{path}#1", reset, text)
-        if calling.on_loop(self.loop):
-            self._add(item)
-        else:
-            self.loop.call_soon_threadsafe(self._add, item)
+        item = Item(f"{path}#1", reset, self.streamer.encode(chunk))
+        calling.call_on(self.loop, self._add, item)
 
     def rewind(self, scope: str) -> None:
         for path in [path for path in self.occurrences if path.startswith(scope)]:

@@ -118,11 +118,8 @@ class Runner:
         self.outbox.publish(topic, value, key)
 
     def stream(self, chunk: Any) -> None:
-        text = self._recorder.check_size(jsonvalue.dumps(chunk, "The chunk"), "The chunk")
-        if calling.on_loop(self._loop):
-            self._stream(frame.current(self._recorder), text)
-        else:
-            self._loop.call_soon_threadsafe(self._stream, frame.current(self._recorder), text)
+        text = self.streamer.encode(chunk)
+        calling.call_on(self._loop, self._stream, frame.current(self._recorder), text)
 
     def annotate(self, values: dict[str, Any]) -> None:
         plain = jsonvalue.read(jsonvalue.dumps(values, "An annotation"))

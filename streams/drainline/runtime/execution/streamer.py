@@ -5,6 +5,7 @@ from functools import partial
 
 from drainline.errors import ClusterError
 from drainline.ports import Outgoing
+from drainline.protocol import jsonvalue
 from drainline.runtime.context import Context
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.tasks import Pulse, logger, persist
@@ -26,6 +27,9 @@ class Streamer:
         """Tell readers that earlier attempts are stale, even if this one streams nothing."""
         self._keep = keep
         self._wake()
+
+    def encode(self, chunk: object) -> str:
+        return self._recorder.check_size(jsonvalue.dumps(chunk, "The chunk"), "The chunk")
 
     def add(self, item: chunks.Item) -> None:
         self._items.append(item)
