@@ -17,7 +17,6 @@ from drainline.ops.timeline import Timeline
 from drainline.ports import Log
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import Completion
-from drainline.reading.control import open_control
 from drainline.reading.frontiers import Frontiers
 from drainline.reading.pins import Pins
 from drainline.reading.scan import open_reader
@@ -88,13 +87,13 @@ class _Shelf(Generic[K, V]):
 @asynccontextmanager
 async def open_backend(log: Log, names: Names) -> AsyncIterator[Backend]:
     async with (
-        open_control(log, names) as control,
         open_reader(log) as reader,
         Client.on_log(log, names.pool) as client,
         Operator.on_log(log, names.pool) as operator,
     ):
-        frontiers = Frontiers(log, reader, names, control.state.settings.partitions)
-        yield Backend(Desk(log, names, control), frontiers, client, operator)
+        desk = operator._linked()
+        frontiers = Frontiers(log, reader, names, desk.control.state.settings.partitions)
+        yield Backend(desk, frontiers, client, operator)
 
 
 async def _backend(request: Request) -> Backend:
