@@ -42,12 +42,7 @@ async def test_a_support_agent_survives_a_drain_and_a_kill_in_its_refund(deploy,
         await pool.worker("w2", agent=doomed)
         await operator.drain(worker="w1", stages="new-turns=0,steps", wait_timeout=0)
         ledger = await pool.ledger()
-
-        async def at_steps():
-            entries = [entry for _, _, entry in await pool.journal() if hasattr(entry, "policy")]
-            return any("steps" in c.stages for entry in entries for c in entry.policy.cordons)
-
-        await eventually(at_steps, "the stage steps")
+        await pool.acknowledged("steps")
         await pool.status()  # Long enough for the keeper to have read the same command.
         model.may_answer.set()
         assert (await operator.drain(worker="w1")).handed_off == 1

@@ -161,6 +161,15 @@ class Deployment:
         batches = [(p, decode_batch(p, r)) for p, r in await self.records(self.names.journal)]
         return [(p, batch.writer, entry) for p, batch in batches for entry in batch.entries]
 
+    async def acknowledged(self, stage):
+        """Wait until an owner has written a policy with this stage into the journal."""
+
+        async def written():
+            entries = [entry for _, _, entry in await self.journal() if hasattr(entry, "policy")]
+            return any(stage in c.stages for entry in entries for c in entry.policy.cordons)
+
+        await eventually(written, f"the stage {stage}")
+
     @asynccontextmanager
     async def load(self, sessions=24):
         """Keep sessions busy. At the end, check that each counted 1, 2, 3 with every turn once."""

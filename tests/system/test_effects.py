@@ -217,12 +217,7 @@ async def test_a_draining_workers_turn_moves_at_its_next_step(deploy):
     sent = await pool.client.submit(session, {"steps": ["think", "answer"], "gated": ["think"]})
     await pool.noted("step", name="think")
     drain = pool.start("drain", "drain", pool.pool, "--worker", "w1", "--stages", "new-turns,steps")
-
-    async def acknowledged():
-        entries = [entry for _, _, entry in await pool.journal() if hasattr(entry, "policy")]
-        return any("steps" in c.stages for entry in entries for c in entry.policy.cordons)
-
-    await eventually(acknowledged, "the stage steps")
+    await pool.acknowledged("steps")
     await pool.command("status")  # Long enough for the keeper to have read the same command.
     pool.open_gate("think")
     assert await drain.exit_code() == 0, drain.output

@@ -85,12 +85,7 @@ async def test_a_turn_that_moves_has_one_trace_and_is_counted_once(deploy):
 
         drain = {"worker": "w1", "stages": ["new-turns", "steps"]}
         await http.post(f"{address(server)}/v1/drains", json=drain)
-
-        async def acknowledged():
-            entries = [entry for _, _, entry in await pool.journal() if hasattr(entry, "policy")]
-            return any("steps" in c.stages for entry in entries for c in entry.policy.cordons)
-
-        await eventually(acknowledged, "the stage steps")
+        await pool.acknowledged("steps")
         await pool.status()  # Long enough for the keeper to have read the same command.
         assert await probes(w1) == [200, 503]
         pool.open_gate("think")
