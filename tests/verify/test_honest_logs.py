@@ -23,8 +23,6 @@ def committed(cluster, topic):
     return [record for partition in cluster.topics[topic] for record in partition.slots if record]
 
 
-# The virtual loop's budget of steps stops a hang. A limit in seconds would time the machine.
-@pytest.mark.timeout(0)
 @pytest.mark.parametrize(("format", "seed"), [("avro", 1), ("json", 2)])
 @repeatable
 async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed):
