@@ -255,6 +255,32 @@ async def test_a_service_that_lacks_a_right_does_not_start(new_pool):
     await together(*(doctor(*each) for each in roles))
 
 
+async def test_doctor_finds_rights_that_are_first_used_in_a_deploy(new_pool):
+    pool = new_pool()
+    await pool.init()
+
+    async def lacks(role):
+        async with KafkaLog(pool.connection(role), pool.names) as log:
+            findings = await examine(log, pool.names, role)
+        found = (re.match(r"This \w+ lacks (.*), so .* Grant", each.detail) for each in findings)
+        return sorted(each[1].replace(pool.name, "p") for each in found if each)
+
+    assert await together(*map(lacks, ROLES)) == [[], [], [], []]
+    pool.revoke("worker", "Read", "version.")
+    pool.revoke("ledger", "Read", "ledger")
+    pool.revoke("ledger", "Delete", "journal")
+    pool.revoke("operator", "Write", "writer.")
+    pool.revoke("worker", "Read", "workers")
+    pool.broker.grant(
+        [(pool.user("worker"), "Group", pool.names.worker_group, "literal", "Describe")]
+    )
+    assert await together(*map(lacks, ["worker", "ledger", "operator"])) == [
+        ["Read on the group p.version.*", "Read on the group p.workers"],
+        ["Delete on p.journal", "Read on the group p.ledger"],
+        ["Write on the transactional ids p.writer.*"],
+    ]
+
+
 async def test_a_service_that_loses_a_right_ends_and_says_so(new_pool):
     async def lose(role, operation, suffix):
         pool = await asyncio.to_thread(new_pool)

@@ -99,10 +99,18 @@ class Admin:
             ),
             omit=MISSING,
         )
-        rights = answers[topic].authorized_operations if answers else None
-        if not rights or AclOperation.ALL in rights:
-            return []
-        return [name for name in operations if AclOperation[name.upper()] not in rights]
+        return _missing(answers[topic].authorized_operations if answers else None, operations)
+
+    async def may_join(self, group: str) -> bool:
+        """False if the cluster says that it would refuse. The group need not exist."""
+        answers = await self._ask(
+            f"describe the group {group}",
+            lambda c: c.describe_consumer_groups(
+                [group], include_authorized_operations=True, request_timeout=_ATTEMPT
+            ),
+            omit=FORBIDDEN,
+        )
+        return bool(answers) and not _missing(answers[group].authorized_operations, ["Read"])
 
     async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
         """A topic whose configuration this principal may not see is left out."""
@@ -274,3 +282,9 @@ class Admin:
 
 def _describe(topics: Sequence[str], client: AdminClient) -> Mapping[str, Future[Any]]:
     return client.describe_topics(TopicCollection(list(topics)), request_timeout=_ATTEMPT)
+
+
+def _missing(rights: Sequence[AclOperation] | None, operations: Sequence[str]) -> list[str]:
+    if not rights or AclOperation.ALL in rights:
+        return []
+    return [name for name in operations if AclOperation[name.upper()] not in rights]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import KafkaLog
 from drainline.ops import topicplan
+from drainline.ops.rights import lacking_later
 from drainline.ops.status import Status, judge_ledger, look
 from drainline.ops.versions import stranded
 from drainline.ports import Unavailable
@@ -47,11 +48,12 @@ async def examine(
     if role not in ROLES:
         raise InvalidInput(f"There is no role {role!r:.60}. Use one of {', '.join(ROLES)}.")
     await log.admin().brokers()
-    findings = []
+    findings: list[Finding] = []
     try:
         if lack := await log.lacking_rights(role):
             return [Finding("rights", lack)]
         async with open_control(log, names) as control:
+            findings += [Finding("rights", each) for each in await lacking_later(log, names, role)]
             if role == "operator":
                 when = now_ms() if now is None else now
                 async for finding in _Examination(log, names, control, when).findings():

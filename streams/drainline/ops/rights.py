@@ -1,0 +1,47 @@
+"""The rights that a role first uses in a rollout, a takeover or a trim."""
+
+import asyncio
+
+from drainline.errors import ClusterError
+from drainline.kafka import KafkaLog
+from drainline.ops.topicplan import Acl, plan_for
+from drainline.ports import Unavailable
+from drainline.wire.names import Names
+
+_PROBE = "doctor"
+"""Completes a prefix. No writer has such an id, so fencing it stops nobody."""
+
+
+async def lacking_later(log: KafkaLog, names: Names, role: str) -> list[str]:
+    """A sentence for each that these credentials lack."""
+    acls = [acl for acl in plan_for(names.pool, 1, 1).acls if acl.role == role]
+    remedy = f"Grant the ACLs that `drainline init {names.pool} --print` lists."
+    lacks = await asyncio.gather(*(_lack(log, acl) for acl in acls))
+    return [f"This {role} lacks {lack}. {remedy}" for lack in lacks if lack]
+
+
+async def _lack(log: KafkaLog, acl: Acl) -> str | None:
+    prefixed = acl.pattern == "prefixed"
+    name, shown = (acl.name + _PROBE, f"{acl.name}*") if prefixed else (acl.name, acl.name)
+    try:
+        if acl.resource == "TransactionalId" and not await _may_fence(log, name):
+            return f"Write on the transactional ids {shown}, so it can neither commit nor fence"
+        if acl.resource == "Group" and "Read" in acl.operations:
+            joins = await log.admin().may_join(name)
+            return None if joins else f"Read on the group {shown}, so it cannot join"
+        if "Delete" in acl.operations and await log.admin().denied(name, ["Delete"]):
+            return f"Delete on {shown}, so it cannot trim"
+    except Unavailable:
+        pass  # A coordinator that is failing over must not hide what else is wrong.
+    return None
+
+
+async def _may_fence(log: KafkaLog, writer_id: str) -> bool:
+    """Kafka tells only those who try."""
+    try:
+        await log.fence(writer_id)
+    except ClusterError as error:
+        if "AUTHORIZATION" not in str(error):
+            raise
+        return False
+    return True
