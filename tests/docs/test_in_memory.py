@@ -1,9 +1,7 @@
 """The examples of handlers in the docs run, and the docs' links lead somewhere."""
 
-import ast
 import re
 import time
-from importlib import import_module
 
 import pytest
 
@@ -58,11 +56,10 @@ async def test_the_token_callback_in_the_guide_to_security():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_example_parses_and_its_imports_exist(page):
-    for code in blocks(page):
-        imports = [line for line in ast.parse(code).body if isinstance(line, ast.ImportFrom)]
-        for line in (line for line in imports if line.module.startswith("drainline")):
-            assert all(hasattr(import_module(line.module), each.name) for each in line.names)
+def test_every_page_with_python_is_run_by_some_test(page):
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    read = re.findall(r'\b(?:run|blocks)\("([^"]+\.md)"', tests)
+    assert not blocks(page) or str(page.relative_to(ROOT)) in read
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import psycopg
+from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
 from drainline import Client, Effect, Pool, Session, fencing
@@ -91,3 +92,16 @@ async def test_the_guide_to_fencing(postgres_url, redis_url, tmp_path, monkeypat
     async with pool.hook(Session("s", 1, None)) as child:
         assert child.poll() is None
     assert child.wait(10) == -signal.SIGTERM
+
+
+async def test_the_guide_to_the_local_broker(capfd):
+    serving, listing = blocks("docs/local-broker.md")
+
+    def meanwhile(bootstrap, *_):
+        with AdminClient({"bootstrap.servers": bootstrap}) as admin:
+            admin.create_topics([NewTopic("made-here", 1, 1)])["made-here"].result()
+        exec(listing.replace("127.0.0.1:9092", bootstrap), {})
+        names["broker"].stop()
+
+    await asyncio.to_thread(exec, serving, names := {"print": meanwhile})
+    assert "made-here" in capfd.readouterr().out.split()

@@ -5,7 +5,6 @@ import base64
 import json
 import traceback
 import uuid
-from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
@@ -26,13 +25,14 @@ from drainline.ops.init import init_pool
 from drainline.ports import Outgoing, Unavailable
 from drainline.testing import KafkaPool, MemoryPool
 from drainline.verify import verify
+from tests.docs.pages import ROOT, blocks, execute
 from tests.support.proxy import dead_address
 from tests.support.servers import registry_server
 from tests.system.deployment import eventually
 from tests.system.test_wire import consume, producer
 
 VARIABLE = "DRAINLINE_SCHEMA_REGISTRY"
-TURN = (Path(__file__).parents[2] / "schemas/turn.avsc").read_text()
+TURN = (ROOT / "schemas/turn.avsc").read_text()
 SECRET = "hunter2"
 LOGIN = "Basic " + base64.b64encode(f"ann:{SECRET}/@é".encode()).decode()
 
@@ -163,6 +163,12 @@ async def test_confluents_producer_and_consumer_take_part(deploy, url, confluent
     await pool.frontiers_reach_the_end()
     published = len(await pool.records(names.frontiers))
     assert (await read(names.frontiers, published))[-1]["frontier"] == 5
+
+    monkeypatch.chdir(ROOT)
+    [example] = blocks("docs/wire.md")
+    await execute(example.replace("support", pool.pool), {"url": url, "producer": plain})
+    plain.flush(30)
+    assert (await pool.client.turn("s1", "t1").result()).output["echo"] == {"text": "hi"}
 
     with dead_address() as dead:
         status, refusal, _ = await asyncio.gather(
