@@ -1,14 +1,17 @@
 """The docs' commands and code, as written, but for the pool's name and for paths."""
 
 import asyncio
+import re
 import shlex
 import signal
 import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
+import httpx
 import psycopg
 from confluent_kafka.admin import AdminClient, NewTopic
+from fastapi import FastAPI
 from redis import Redis
 
 from drainline import Client, Effect, Pool, Session, fencing
@@ -56,8 +59,8 @@ async def test_the_tutorial_and_then_the_guides_to_clients_and_drains(shell, mon
 
 
 async def test_the_guide_to_fencing(postgres_url, redis_url, tmp_path, monkeypatch):
-    pages = (code.replace('"/', f'"{tmp_path}/') for code in blocks("docs/fencing.md"))
-    in_postgres, in_redis, in_file, _, in_hook = pages
+    pages = (re.sub('"/(var|run)', f'"{tmp_path}', code) for code in blocks("docs/fencing.md"))
+    in_postgres, in_redis, in_file, in_http, in_hook = pages
     monkeypatch.chdir(tmp_path)
     names = {name: getattr(fencing, name) for name in fencing.__all__}
     names |= {"asyncio": asyncio, "psycopg": psycopg, "suppress": suppress, "order": 7}
@@ -88,6 +91,14 @@ async def test_the_guide_to_fencing(postgres_url, redis_url, tmp_path, monkeypat
         assert client.getdel("credit") == b"5"
     await execute(in_file, {**names, "text": "done"})
     assert (tmp_path / "report.md").read_text() == "done"
+
+    app = FastAPI()
+    app.post("/refunds")(lambda: "paid")
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
+        sent = await execute(in_http, {**names, "app": app, "http": http, "url": "http://app"})
+        assert sent["response"].json() == "paid"
+        assert (await http.post("http://app/refunds")).status_code == 400
+
     await execute(in_hook.replace('["sandbox"]', '["sleep", "60"]'), {**names, "pool": pool})
     async with pool.hook(Session("s", 1, None)) as child:
         assert child.poll() is None
