@@ -11,6 +11,7 @@ from drainline.errors import ClusterError
 from drainline.kafka.oauth import Bearer
 from drainline.kafka.settings import Properties
 from drainline.ports import Unavailable
+from drainline.wire.topics import acl_remedy
 
 logger = logging.getLogger("drainline.kafka")
 
@@ -63,7 +64,7 @@ FORBIDDEN = {
 
 _REMEDIES = {
     **dict.fromkeys(MISSING, "Run `drainline init`, which creates and checks a pool's topics."),
-    **dict.fromkeys(FORBIDDEN, "Grant the ACLs that `drainline init POOL --print` lists."),
+    **dict.fromkeys(FORBIDDEN, acl_remedy("POOL")),
     KafkaError.MSG_SIZE_TOO_LARGE: "Send less, or raise the topic's max.message.bytes.",
     KafkaError.POLICY_VIOLATION: "Have an admin create what `drainline init POOL --print` lists.",
     KafkaError.INCONSISTENT_GROUP_PROTOCOL: "Give every worker the same group.protocol.",

@@ -27,7 +27,7 @@ from drainline.ports import (
     Writer,
 )
 from drainline.wire.names import Names
-from drainline.wire.topics import specs
+from drainline.wire.topics import acl_remedy, specs
 
 C = TypeVar("C", Admin, Appender, Fencer, KafkaMembership, KafkaReader, KafkaWriter)
 
@@ -88,8 +88,7 @@ class KafkaLog:
             topic = spec.name(pool)
             if needed := [op for op in spec.access.get(role, ()) if op in ("Read", "Write")]:
                 lacking += [f"{op} on {topic}" for op in await self.admin().denied(topic, needed)]
-        remedy = f"Grant the ACLs that `drainline init {pool} --print` lists."
-        return f"This {role} lacks {', '.join(lacking)}. {remedy}" if lacking else None
+        return f"This {role} lacks {', '.join(lacking)}. {acl_remedy(pool)}" if lacking else None
 
     async def extents(self, topic: str, partitions: Sequence[int]) -> dict[int, Extent]:
         return await self.admin().extents(topic, partitions)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import KafkaLog
 from drainline.ops import topicplan
-from drainline.ops.rights import lacking_later
+from drainline.ops.rights import is_forbidden, lacking_later
 from drainline.ops.status import Status, judge_ledger, look
 from drainline.ops.versions import stranded
 from drainline.ports import Unavailable
@@ -61,9 +61,7 @@ async def examine(
     except Unavailable:
         raise
     except ClusterError as error:
-        findings.append(
-            Finding("rights" if "AUTHORIZATION" in str(error) else "topics", str(error))
-        )
+        findings.append(Finding("rights" if is_forbidden(error) else "topics", str(error)))
     return findings
 
 

@@ -7,6 +7,7 @@ from drainline.kafka import KafkaLog
 from drainline.ops.topicplan import Acl, plan_for
 from drainline.ports import Unavailable
 from drainline.wire.names import Names
+from drainline.wire.topics import acl_remedy
 
 _PROBE = "doctor"
 """Completes a prefix. No writer has such an id, so fencing it stops nobody."""
@@ -15,9 +16,12 @@ _PROBE = "doctor"
 async def lacking_later(log: KafkaLog, names: Names, role: str) -> list[str]:
     """A sentence for each that these credentials lack."""
     acls = [acl for acl in plan_for(names.pool, 1, 1).acls if acl.role == role]
-    remedy = f"Grant the ACLs that `drainline init {names.pool} --print` lists."
     lacks = await asyncio.gather(*(_lack(log, acl) for acl in acls))
-    return [f"This {role} lacks {lack}. {remedy}" for lack in lacks if lack]
+    return [f"This {role} lacks {lack}. {acl_remedy(names.pool)}" for lack in lacks if lack]
+
+
+def is_forbidden(error: ClusterError) -> bool:
+    return "AUTHORIZATION" in str(error)
 
 
 async def _lack(log: KafkaLog, acl: Acl) -> str | None:
@@ -41,7 +45,7 @@ async def _may_fence(log: KafkaLog, writer_id: str) -> bool:
     try:
         await log.fence(writer_id)
     except ClusterError as error:
-        if "AUTHORIZATION" not in str(error):
+        if not is_forbidden(error):
             raise
         return False
     return True

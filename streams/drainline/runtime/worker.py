@@ -25,6 +25,7 @@ from drainline.telemetry.metrics import Sample
 from drainline.telemetry.probes import Vitals
 from drainline.wire import registry
 from drainline.wire.names import Names
+from drainline.wire.topics import acl_remedy
 
 REFUSED = "The broker refused this worker."
 
@@ -187,8 +188,7 @@ class Worker:
             )
         if not info.writable:
             raise ClusterError(
-                f"This worker may not write {topic}. Grant the ACLs that "
-                f"`drainline init {self._context.names.pool} --print` lists."
+                f"This worker may not write {topic}. {acl_remedy(self._context.names.pool)}"
             )
         size = min(info.max_record or _USUAL_MAX_RECORD, _USUAL_MAX_RECORD)
         if size < _SMALLEST_MAX_RECORD:

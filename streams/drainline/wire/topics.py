@@ -24,6 +24,10 @@ class TopicSpec:
         return f"{pool}.{self.suffix}"
 
 
+def acl_remedy(pool: str) -> str:
+    return f"Grant the ACLs that `drainline init {pool} --print` lists."
+
+
 @cache
 def specs() -> tuple[TopicSpec, ...]:
     found = []
