@@ -1,7 +1,6 @@
 """What a session is doing or waiting for, and what to do about it."""
 
 import shlex
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +20,7 @@ from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.protocol.state import HELD, PARKED, RUNNING, UNRESOLVED, OpenTurn, PartitionState
 from drainline.protocol.trace import wait_id
+from drainline.reading.clock import now_ms
 from drainline.reading.turns import TurnRow, find_turns
 
 _LISTED = 10
@@ -259,9 +259,9 @@ def _counted(turns: list[OpenTurn]) -> str:
 
 
 def _until(at: int) -> str:
-    left = at - time.time() * 1000
+    left = at - now_ms()
     return f"for another {describe_ms(left)}" if left > 0 else f"until {_ago(at)}"
 
 
 def _ago(at: int) -> str:
-    return f"{describe_ms(time.time() * 1000 - at)} ago"
+    return f"{describe_ms(now_ms() - at)} ago"

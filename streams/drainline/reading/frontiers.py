@@ -1,10 +1,10 @@
 """The newest frontier of each partition."""
 
 import asyncio
-import time
 
 from drainline.ports import Extent, Log, OutOfRange, Reader
 from drainline.protocol.frontier import Frontier
+from drainline.reading.clock import now_ms
 from drainline.reading.scan import scan
 from drainline.wire.events import decode_frontier
 from drainline.wire.names import Names
@@ -16,7 +16,7 @@ _LOOK_BACK = 16
 
 
 def is_fresh(frontier: Frontier) -> bool:
-    return time.time() * 1000 - frontier.published_at <= STALE_AFTER_MS
+    return now_ms() - frontier.published_at <= STALE_AFTER_MS
 
 
 def lists_all(frontier: Frontier) -> bool:

@@ -1,15 +1,15 @@
 """The real clock."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from drainline.ports import Timer
+from drainline.reading.clock import now_ms
 
 
 class SystemClock:
     def now(self) -> int:
-        return time.time_ns() // 1_000_000
+        return now_ms()
 
     def call_later(self, ms: int, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(ms / 1000, callback)
