@@ -14,7 +14,7 @@ def names(pool_name):
 
 @pytest.fixture
 async def log(bootstrap, names):
-    async with KafkaLog(Connection(bootstrap), names) as log:
+    async with KafkaLog(Connection.resolve(bootstrap), names) as log:
         yield log
 
 
@@ -35,5 +35,5 @@ def proxy(bootstrap):
 @pytest.fixture
 async def proxied(proxy, names):
     """A second log on the same cluster, behind the proxy."""
-    async with KafkaLog(Connection(proxy.address), names) as log:
+    async with KafkaLog(Connection.resolve(proxy.address), names) as log:
         yield log

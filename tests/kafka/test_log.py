@@ -99,7 +99,7 @@ def short_patience(monkeypatch):
 @pytest.mark.parametrize("silent", [False, True])
 async def test_an_unreachable_broker_is_one_line(short_patience, capfd, caplog, names, silent):
     with dead_address(silent=silent) as address:
-        async with KafkaLog(Connection(address), names) as log:
+        async with KafkaLog(Connection.resolve(address), names) as log:
             errors = await asyncio.gather(*every_call(log, names), return_exceptions=True)
     for error in errors:
         assert isinstance(error, Unavailable), error
@@ -181,7 +181,7 @@ from drainline.ports import Outgoing
 from drainline.wire.names import Names
 
 async def main(address, names):
-    log = KafkaLog(Connection(address), names)
+    log = KafkaLog(Connection.resolve(address), names)
     log.reader().follow(names.turns, 0, 0)
     log.join(names.worker_group, names.turns, 6, type("Deaf", (), {"assigned": slice})())
     calls = (

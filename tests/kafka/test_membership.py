@@ -12,6 +12,8 @@ from tests.kafka.common import records, until
 from tests.support.proxy import FETCH, JOIN_GROUP, OFFSET_COMMIT
 
 both_protocols = pytest.mark.parametrize("protocol", ["classic", "consumer"])
+classic = pytest.mark.parametrize("protocol", ["classic"])
+"""Only there does a client send JoinGroup, choose its session timeout and keep to it."""
 
 
 class Member:
@@ -114,9 +116,30 @@ async def test_leaving_during_a_revoke(monkeypatch, log, names, topic, caller):
     await second.holds(2)
 
 
+@both_protocols
 @pytest.mark.parametrize("outage", ["cut", "freeze"])
-async def test_a_member_that_is_cut_off_loses_its_partitions(proxy, proxied, names, topic, outage):
-    member = Member(proxied, names, timeout=2)
+async def test_a_member_that_is_cut_off_is_replaced_and_rejoins(
+    bootstrap, proxy, grouped, names, protocol, outage
+):
+    member = Member(grouped, names, timeout=2)
+    await member.holds(2)
+    proxy.before(OFFSET_COMMIT, getattr(proxy, outage))
+    assert not await member.place.confirm({0: 0})
+    async with KafkaLog(Connection(bootstrap, {"group.protocol": protocol}), names) as log:
+        rival = Member(log, names, timeout=2)
+        await rival.holds(2)
+        assert not await member.place.confirm({0: 0})
+        proxy.heal()
+        await rival.holds(1)
+        await until(lambda: member.held == {0, 1} - rival.held)
+        assert await member.place.confirm(dict.fromkeys(member.held, 0))
+        assert not await member.place.confirm(dict.fromkeys(rival.held, 0))
+
+
+@classic
+@pytest.mark.parametrize("outage", ["cut", "freeze"])
+async def test_a_member_that_is_cut_off_loses_its_partitions(proxy, grouped, names, outage):
+    member = Member(grouped, names, timeout=2)
     await member.holds(2)
     proxy.before(OFFSET_COMMIT, getattr(proxy, outage))
     assert not await member.place.confirm({0: 0})
@@ -126,18 +149,20 @@ async def test_a_member_that_is_cut_off_loses_its_partitions(proxy, proxied, nam
     assert await member.place.confirm({0: 0})
 
 
-async def test_a_refused_session_timeout_falls_back(caplog, log, names, topic):
-    member = Member(log, names, timeout=0.5)
+@classic
+async def test_a_refused_session_timeout_falls_back(caplog, grouped, names):
+    member = Member(grouped, names, timeout=0.5)
     await member.holds(2)
     (warning,) = caplog.messages
     assert "after 6s" in warning
 
 
-async def test_a_refusal_that_cannot_heal_is_reported(proxy, proxied, names, topic):
+@classic
+async def test_a_refusal_that_cannot_heal_is_reported(proxy, grouped, names):
     # After the length, correlation id and throttle time of a JoinGroup reply, version 5.
     refusal = struct.pack(">h", KafkaError.GROUP_AUTHORIZATION_FAILED)
     proxy.edit_replies(JOIN_GROUP, lambda frame: frame[:12] + refusal + frame[14:])
-    member = Member(proxied, names)
+    member = Member(grouped, names)
     await until(lambda: member.errors)
     assert "GROUP_AUTHORIZATION_FAILED" in str(member.errors[0])
     assert "ACL" in str(member.errors[0])
