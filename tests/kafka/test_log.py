@@ -1,11 +1,13 @@
 import asyncio
 import itertools
 import logging
+import struct
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
-from unittest.mock import ANY
+from unittest.mock import ANY, AsyncMock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
@@ -14,7 +16,7 @@ from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog, admin, settings
 from drainline.ports import Extent, Outgoing, TopicInfo, Unavailable, WriterEnded
 from tests.kafka.common import MAX_RECORD, committed, read_to, records, until
-from tests.support.proxy import LIST_OFFSETS, PRODUCE, dead_address
+from tests.support.proxy import LIST_OFFSETS, METADATA, PRODUCE, dead_address
 
 
 async def test_a_topic_is_described_and_never_created(log, names, topic):
@@ -38,6 +40,38 @@ async def test_a_new_topic_is_awaited_for_longer_than_a_missing_one(log, names, 
         await log.extents(names.turns, [0])
     assert await log.admin().create(names.turns, admin.Layout(1, 1), {})
     assert await log.extents(names.turns, [0]) == {0: Extent(0, 0, 0)}
+
+
+@pytest.fixture
+def three_brokers(monkeypatch):
+    monkeypatch.setattr(admin.Admin, "brokers", AsyncMock(return_value=3))
+
+
+@pytest.mark.parametrize("stall", [0, 1.5])
+@pytest.mark.parametrize("question", ["topic", "extents"])
+async def test_one_of_three_brokers_may_not_have_heard_of_a_topic(
+    monkeypatch, three_brokers, proxy, proxied, topic, question, stall
+):
+    name, stale = bytes([len(topic) + 1]) + topic.encode(), [stall, 0]
+    unknown = struct.pack(">h", KafkaError.UNKNOWN_TOPIC_OR_PART)
+
+    def deny(frame):
+        if not stale or name not in frame:
+            return frame
+        time.sleep(stale.pop(0))
+        return frame.replace(bytes(2) + name, unknown + name)
+
+    monkeypatch.setattr(admin, "_PROPAGATION", 1)
+    proxy.edit_replies(METADATA, deny)
+    if question == "topic":
+        assert await proxied.topic(topic) == TopicInfo(2, MAX_RECORD, id=ANY)
+    else:
+        assert await proxied.extents(topic, [0]) == {0: Extent(0, 0, 0)}
+    assert not stale
+
+
+async def test_a_topic_that_three_brokers_keep_denying_is_missing(three_brokers, log, names, topic):
+    assert list(await log.admin().layouts([names.journal, topic])) == [topic]
 
 
 async def test_extents_ask_about_all_partitions_together(proxy, proxied, topic):

@@ -75,9 +75,14 @@ class Admin:
 
     async def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
         """A topic that does not exist is left out, and is not created."""
-        answers = await self._ask(
-            f"describe {', '.join(topics)}", partial(_describe, topics), omit=MISSING
-        )
+        action, request = f"describe {', '.join(topics)}", partial(_describe, topics)
+        answers = await self._ask(action, request, omit=MISSING)
+        # Each answer is one broker's, and another may already know of the topic.
+        if answers.keys() != set(topics) and await self.brokers() > 1:
+            known_by = time.monotonic() + _PROPAGATION
+            while answers.keys() != set(topics) and time.monotonic() < known_by:
+                await asyncio.sleep(settings.RETRY_BACKOFF)
+                answers |= await self._ask(action, request, omit=MISSING)
         return {
             name: Layout(
                 len(topic.partitions),
@@ -229,16 +234,20 @@ class Admin:
     async def _retry(
         self, action: str, attempt: Callable[[float], Awaitable[T]], topic: str = ""
     ) -> T:
-        began = time.monotonic()
+        began, denied = time.monotonic(), None
         while True:
             try:
                 return await attempt(began)
             except KafkaException as exception:
                 error = cause(exception)
-            limit = _PROPAGATION if error.code() in MISSING else settings.PATIENCE
+            limit = began + settings.PATIENCE
+            if error.code() in MISSING:
+                # From the first answer, because a broker that was stalled has yet to catch up.
+                denied = denied or time.monotonic()
+                limit = denied + _PROPAGATION
             if error.code() in _NOT_YET:
-                limit = max(limit, self._new_until.get(topic, 0) - began)
-            if error.code() not in TRANSIENT | MISSING or time.monotonic() - began > limit:
+                limit = max(limit, self._new_until.get(topic, 0))
+            if error.code() not in TRANSIENT | MISSING or time.monotonic() > limit:
                 raise self._link.translate(error, action)
             await asyncio.sleep(settings.RETRY_BACKOFF)
 
