@@ -1,10 +1,12 @@
-"""Ledger processes that are killed, frozen and run side by side, while the journal grows."""
+"""Ledgers that are killed, frozen, broken and run side by side, while the journal grows."""
 
 import asyncio
 import itertools
 import shutil
 import signal
 from contextlib import asynccontextmanager
+
+from aiokafka.consumer.fetcher import Fetcher
 
 from drainline.protocol import entries as e
 from tests.ledger.rig import PARTITIONS, PATIENCE, admit, claim, finish, until
@@ -78,3 +80,23 @@ async def test_two_ledgers_share_the_partitions_and_a_thawed_one_is_never_wrong(
     await rig.assert_never_wrong()
     assert b.process.wait(PATIENCE) == 0
     assert "Restarting" not in a.output + b.output
+
+
+async def test_a_consumer_that_stops_fetching_is_replaced(rig, monkeypatch, caplog):
+    plan, failures = Fetcher._get_actions_per_node, []
+
+    def failing(fetcher, assignment):
+        if failures:
+            raise failures.pop()
+        return plan(fetcher, assignment)
+
+    monkeypatch.setattr(Fetcher, "_get_actions_per_node", failing)
+    async with rig.running():
+        await rig.stored(0, await rig.write(0, claim()))
+        failures.append(AssertionError("a bug in the client"))
+        await until(lambda: not failures)
+        async with load(rig):
+            await rig.stored(1, 10)
+    await rig.assert_never_wrong()
+    [restart] = [message for message in caplog.messages if "Restarting" in message]
+    assert "a bug in the client" in restart

@@ -131,7 +131,7 @@ class Ledger:
                 if starting.done():
                     starting.result()
                 async with asyncio.timeout(_STALLED):
-                    await app.raise_group_errors()
+                    await app.raise_consumer_errors()
                 if stalled > _STALLED:
                     raise TimeoutError(f"no place in group {self._names.ledger_group}")
             except Stumbled:

@@ -90,7 +90,12 @@ class _Thread(stock.AIOKafkaConsumerThread):
         """Stock Faust prints a traceback. The error reaches `App.crash_reason` anyway."""
 
     async def raise_errors(self) -> None:
-        self._ensure_consumer()._coordinator.check_errors()
+        consumer = self._ensure_consumer()
+        consumer._coordinator.check_errors()
+        # A change of leader just after a rebalance can trip an assertion that ends this task.
+        fetching = consumer._fetcher.error_future
+        if fetching.done() and not fetching.cancelled() and (error := fetching.exception()):
+            raise ConnectionError(f"the consumer stopped fetching: {error.__cause__ or error!r}")
 
     async def read_from(self, tp: TP, offset: int) -> None:
         if tenure := self._tenure(tp):
@@ -218,8 +223,8 @@ class App(faust.App):
         thread = self._consumer_thread()
         await thread.call_thread(thread.read_from, TP(topic, partition), offset)
 
-    async def raise_group_errors(self) -> None:
-        """Faust never asks for these, and would wait for ever in a group that refuses it."""
+    async def raise_consumer_errors(self) -> None:
+        """Faust would wait for ever on a group that refuses it, or a fetcher that has died."""
         thread = self._consumer_thread()
         if thread._method_queue is not None and thread._method_queue.started:
             await thread.call_thread(thread.raise_errors)
