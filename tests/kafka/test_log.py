@@ -257,3 +257,22 @@ async def test_librdkafka_never_has_to_look_leaders_up_for_offsets(bootstrap, na
         assert await log.extents(topic, [1]) == {1: Extent(0, 0, 0)}
         await until(lambda: "LISTOFFSETS worker called" in caplog.text)
     assert "query partition leaders" not in caplog.text
+
+
+async def test_one_brokers_silence_at_first_contact_is_not_a_wrong_address(
+    short_patience, proxy, proxied
+):
+    """Metadata arrives, but it names a broker that has just died."""
+    with dead_address() as dead:
+        ports = [struct.pack(">i", int(each.rpartition(":")[2])) for each in (proxy.address, dead)]
+        proxy.edit_replies(METADATA, lambda frame: frame.replace(*ports))
+        await proxied.admin().require_contact()
+        with pytest.raises(Unavailable):
+            await proxied.admin().brokers()
+
+
+async def test_an_address_where_nobody_listens_makes_no_contact(names):
+    with dead_address() as address:
+        async with KafkaLog(Connection.resolve(address), names) as log:
+            with pytest.raises(Unavailable, match="does not answer"):
+                await log.admin().require_contact()

@@ -29,7 +29,7 @@ from drainline.kafka import settings
 from drainline.kafka.connection import Connection
 from drainline.kafka.link import FORBIDDEN, MISSING, TRANSIENT, Link, cause, describe
 from drainline.kafka.threads import ClientThread, settle
-from drainline.ports import Extent
+from drainline.ports import Extent, Unavailable
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -74,6 +74,20 @@ class Admin:
         self._leaders: dict[str, tuple[float, set[int]]] = {}
         """For each topic, until when which partitions are known to have a leader."""
         self.thread = ClientThread("admin", self._run)
+
+    async def require_contact(self) -> None:
+        """Raise unless some broker answers.
+
+        A description is asked of one chosen broker, which may have just died. The cluster's id
+        comes with the first metadata from any.
+        """
+        try:
+            await self._nodes()
+        except Unavailable as silence:
+            try:
+                await self.thread.call(lambda: self._client.cluster_id(timeout=0))
+            except KafkaException:
+                raise silence from None
 
     async def brokers(self) -> int:
         """How many are up."""

@@ -29,6 +29,6 @@ async def reach_pool(
             stack.push_async_exit(trial.pop_all())
             return control
 
-    await log.admin().brokers()
+    await log.admin().require_contact()
     async with AsyncExitStack() as stack:
         yield await persist(attempt, "start")
