@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks import chart, compare, operations, scaling, strangers
+from benchmarks import chart, compare, operations, reads, scaling, strangers
 from benchmarks.load import Workload
 from benchmarks.peers import bare
 from benchmarks.report import Row, table
@@ -19,6 +19,7 @@ from drainline.broker import LocalBroker
 _OWN = [
     *(scaling.history, scaling.parked, scaling.partitions, scaling.workers, operations.ledger),
     *(operations.drain, operations.takeover, operations.startup, operations.replicated),
+    *(reads.reads, reads.streams, strangers.backlog, strangers.warm, strangers.limit),
     *(strangers.age, strangers.oversize, scaling.memory),
 ]
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _OWN}

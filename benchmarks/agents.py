@@ -3,12 +3,15 @@
 import asyncio
 import os
 import random
+import time
 from typing import Any
 
-from drainline import Pool, Turn
+from drainline import Limit, Pool, Turn
 
 counting = Pool(os.environ["BENCH_POOL"])
 overwriting = Pool(os.environ["BENCH_POOL"], dedup_window="1s")
+shared = Pool(os.environ["BENCH_POOL"], concurrency=100, tenant=lambda s: s.split("-")[0])
+model = Limit("model", rate="60/1s")
 
 
 async def _nothing(*_: object) -> None:
@@ -26,9 +29,13 @@ async def count(turn: Turn) -> dict[str, Any]:
     elif mode == "append":
         turn.history.extend([turn.input["body"]] * turn.input.get("items", 1))
     elif mode == "fill":
-        turn.state["notes"] = random.randbytes(5000).hex()
+        turn.state["notes"] = random.randbytes(turn.input.get("bytes", 10_000) // 2).hex()
     elif mode == "big":
         return {"rows": [{"id": 1, "tags": ["a"]}] * (turn.input["mb"] * 10**6 // 22)}
+    elif mode == "chunks":
+        for _ in range(turn.input["chunks"]):
+            turn.stream(time.time())
+            await asyncio.sleep(turn.input["gap"])
     elif mode == "park":
         await turn.wait_for("never")
     turn.state["count"] = count = turn.state.get("count", 0) + 1
@@ -38,3 +45,17 @@ async def count(turn: Turn) -> dict[str, Any]:
 @overwriting.handler
 async def overwrite(turn: Turn) -> None:
     turn.state.update(turn.input)
+
+
+@shared.handler
+async def share(turn: Turn) -> float:
+    """Returns when it began, or when its limited call did."""
+    began = time.time()
+    if turn.input == "limited":
+        return float(await turn.step("call", _now, limit=model))
+    await asyncio.sleep(turn.input)
+    return began
+
+
+async def _now() -> float:
+    return time.time()

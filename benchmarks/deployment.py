@@ -20,14 +20,14 @@ class Site:
         self.client = Client(self.commands.pool, bootstrap=bootstrap)
         self.operator = Operator(self.commands.pool, bootstrap=bootstrap)
         self.processes: dict[str, psutil.Process] = {}
-        self._stack = stack
+        self.agent, self._stack = "counting", stack
 
     async def start(self, name: str, *arguments: str) -> None:
         process = await self._stack.enter_async_context(self.commands.serving(*arguments))
         self.processes[name] = psutil.Process(process.pid)
 
     async def add_worker(self, name: str) -> None:
-        await self.start(name, "worker", "benchmarks.agents:counting", "--name", name)
+        await self.start(name, "worker", f"benchmarks.agents:{self.agent}", "--name", name)
 
     async def await_owners(self, *names: str) -> None:
         async with asyncio.timeout(120), self.operator:
@@ -45,10 +45,15 @@ class Site:
 
 @asynccontextmanager
 async def open_site(
-    bootstrap: str, partitions: int = 8, workers: int = 1, checkout: Path | None = None
+    bootstrap: str,
+    partitions: int = 8,
+    workers: int = 1,
+    checkout: Path | None = None,
+    agent: str = "counting",
 ) -> AsyncIterator[Site]:
     async with AsyncExitStack() as stack:
         site = Site(bootstrap, stack, checkout)
+        site.agent = agent
         pool, names = site.commands.pool, [f"w{number + 1}" for number in range(workers)]
         await site.commands.run("init", pool, "--partitions", str(partitions))
         await asyncio.gather(site.start("ledger", "ledger", pool), *map(site.add_worker, names))

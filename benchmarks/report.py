@@ -23,6 +23,8 @@ class Row:
     @property
     def met(self) -> bool:
         limit = float(self.target[1:])
+        if self.target.startswith("±"):
+            return abs(self.value - 1) <= limit
         return self.value <= limit if self.target.startswith("≤") else self.value >= limit
 
     def cells(self) -> list[str]:

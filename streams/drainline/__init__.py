@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from drainline.authoring.effect import Happened as Happened
     from drainline.authoring.effect import NotHappened as NotHappened
     from drainline.authoring.history import History as History
+    from drainline.authoring.limit import Limit as Limit
+    from drainline.authoring.limit import RetryAfter as RetryAfter
     from drainline.authoring.pool import Pool as Pool
     from drainline.authoring.state import State as State
     from drainline.authoring.steps import Retry as Retry
@@ -88,6 +90,8 @@ _HOMES = {
     "RolloutReport": "ops.versions",
     "Session": "authoring.turn",
     "SessionResult": "ops.ordering",
+    "Limit": "authoring.limit",
+    "RetryAfter": "authoring.limit",
     "SessionView": "reading.sessions",
     "StaleControlVersion": "errors",
     "StaleToken": "errors",

@@ -79,12 +79,18 @@ class TurnFailed(DrainlineError):
 class ResultTimeout(DrainlineError, TimeoutError):
     """The wait for a turn's outcome ended. The turn did not."""
 
-    def __init__(self, pool: str, session: str, turn_id: str) -> None:
+    def __init__(self, pool: str, session: str, turn_id: str, known: bool | None = None) -> None:
         self.pool, self.session, self.turn_id = pool, session, turn_id
+        self.known = known
+        """False if no such turn has been sent, and None if that was not found out."""
         super().__init__(
-            f"Turn {turn_id!r} of session {session!r} has no outcome yet. Nothing was cancelled, "
-            f"and the turn goes on. Wait again with `client.turn({session!r}, {turn_id!r})"
-            f".result()`, or see whether a worker runs with `drainline status {pool}`."
+            f"Turn {turn_id!r} of session {session!r} is unknown: nobody has sent it, unless "
+            "longer ago than the pool remembers. Check both ids."
+            if known is False
+            else f"Turn {turn_id!r} of session {session!r} has no outcome yet. Nothing was "
+            f"cancelled, and the turn goes on. Wait again with "
+            f"`client.turn({session!r}, {turn_id!r}).result()`, or see whether a worker runs "
+            f"with `drainline status {pool}`."
         )
 
 

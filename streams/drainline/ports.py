@@ -214,8 +214,8 @@ class Store(Protocol):
     """A worker's disposable copy of the fold."""
 
     def get(self, key: bytes) -> bytes | None: ...
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """In key order, and as of the moment when the first is taken."""
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """In key order from `start` on, and as of the moment when the first is taken."""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """Apply all or nothing. None deletes."""

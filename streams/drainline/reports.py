@@ -10,7 +10,7 @@ from drainline.protocol.control.state import Settings
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import TurnSummary
 from drainline.protocol.policy import Scope
-from drainline.reading.sessions import OpenWait
+from drainline.reading.sessions import OpenWait, SessionRow, SessionTurn
 
 __all__ = [
     "Blocker",
@@ -23,6 +23,8 @@ __all__ = [
     "PartitionProgress",
     "PartitionStatus",
     "Scope",
+    "SessionRow",
+    "SessionTurn",
     "Settings",
     "Stage",
     "TurnSummary",

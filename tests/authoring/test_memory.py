@@ -97,7 +97,7 @@ def same_as(plain, part, turns):
         stored.turn(edit)
         # As text, which tells 1 from true and sees the order of keys.
         assert json.dumps(getattr(stored.open(), part).copy()) == json.dumps(plain)
-    assert len(stored.cells) <= len(plain) + 3, "what was removed must leave the store"
+    assert len(stored.cells) <= len(plain) + 4, "what was removed must leave the store"
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

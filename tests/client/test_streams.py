@@ -153,7 +153,7 @@ async def test_bad_cursors(memory):
 async def test_only_what_is_needed_is_read(memory, follows, caplog):
     for _ in range(10):
         write_chunk(memory, b"old", timestamp=1)
-    write_chunk(memory, b"foreign")
+    write_chunk(memory, b"foreign", timestamp=1 << 50)
     sent = await memory.client.submit("s", 2)
     await sent.result()
     assert follows == []
@@ -170,6 +170,9 @@ async def test_many_streams_share_connections_and_a_slow_one_catches_up(
 ):
     for name, value in {"WINDOW": 2000, "PORTION": 500, "STRIDE": 70}.items():
         monkeypatch.setattr(chunkfeeds, name, value)
+    await read(
+        await memory.client.submit("slow", 1)
+    )  # The next stream need not ask where to begin.
     slow = (await memory.client.submit("slow", 40)).stream()
     first = await anext(slow)
     sent = await asyncio.gather(*(memory.client.submit(f"s{n}", 4) for n in range(200)))

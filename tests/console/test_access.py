@@ -20,7 +20,8 @@ async def test_every_route_takes_only_its_own_tokens(start_server):
             statuses.append(
                 (await http.request(method, path, headers=headers, json={})).status_code
             )
-        assert statuses == [401, 401, 401, 400 if spec["tags"] == ["clients"] else 403], path
+        let_in = 200 if path == "/v1/sessions" else 400  # The others lack an argument.
+        assert statuses == [401, 401, 401, let_in if spec["tags"] == ["clients"] else 403], path
     http.headers["Authorization"] = f"Bearer {OPERATOR}"
     assert (await http.get("/v1/status")).json()["cordons"] == []
     assert (await http.post("/v1/turns", json=TURN)).status_code == 202

@@ -32,12 +32,29 @@ async def test_a_turn_is_sent_once_and_any_text_survives(http):
     body = json.dumps({"session": ODD, "turn_id": ODD, "input": value})
     send = {"content": f"\ufeff{body}\r\n", "headers": {"Content-Type": "Application/JSON"}}
     sent = await http.post("/v1/turns", **send)
-    assert (sent.status_code, sent.json()) == (202, {"session": ODD, "turn_id": ODD})
+    assert (sent.status_code, sent.json()) == (202, {"session": ODD, "turn_id": ODD, "known": True})
     first = (await http.get("/v1/turns/result", params=sent.json())).json()
     again = await http.post("/v1/turns?wait=30s", **send)
     assert (first["outcome"], first["output"], again.json()) == ("completed", value, first)
     view = (await http.get("/v1/session", params={"session": ODD})).json()
     assert view["previous"]["turn_id"] == ODD
+
+
+async def test_an_id_that_nobody_sent_is_said_to_be_unknown(http):
+    query = {"session": "s", "turn_id": "typo"}
+    found = await http.get("/v1/turns/result", params=query | {"wait": "0"})
+    assert (found.status_code, found.json()) == (202, query | {"known": False})
+
+
+async def test_sessions_and_history_come_in_pages(http, site):
+    for session in (ODD, "a", "b"):
+        await site.client.ask(session, "hello")
+    page = (await http.get("/v1/sessions", params={"after": ODD, "limit": 1})).json()
+    assert [row["id"] for row in page] == ["a"]
+    view = (await http.get("/v1/session", params={"session": "a", "last": 0})).json()
+    assert (view["history"], view["history_start"]) == ([], page[0]["history_length"])
+    refused = await http.get("/v1/session", params={"session": "a", "last": -1})
+    assert refused.json() == {"error": "last is -1. Give a whole number from 0."}
 
 
 async def test_polling_without_waiting_gets_there(http, site):

@@ -32,6 +32,13 @@ async def test_the_refund_in_the_guide_to_effects_survives_a_crash():
     )
 
 
+async def test_the_handler_in_the_guide_to_sharing_calls_under_its_limit():
+    pool = (await run("docs/build/sharing.md"))["pool"]
+    async with MemoryPool(pool) as mem:
+        assert (await mem.client.ask("acme/s1", "hello")).output == "HELLO"
+    assert pool.tenant("acme/s1") == "acme"
+
+
 async def test_the_race_in_the_guide_to_replays_pays_its_winner():
     async with MemoryPool((await run("docs/build/replays.md"))["pool"]) as mem:
         sent = await mem.client.submit("s1", None)

@@ -9,7 +9,18 @@ from typing import NamedTuple
 from drainline.ports import Record
 from drainline.protocol.control import commands
 from drainline.protocol.events import Request, Submission
-from drainline.wire import avro, chunks, control, events, formats, journal, orders, turns
+from drainline.wire import (
+    avro,
+    chunks,
+    control,
+    events,
+    formats,
+    journal,
+    orders,
+    queries,
+    reports,
+    turns,
+)
 
 # As a registry would hold them, each under its version as the id.
 _TURN_SCHEMAS = {
@@ -57,6 +68,9 @@ KINDS = {
     ),
     "partition": Kind(journal.decode_state, {"avro": journal.encode_state}),
     "order": Kind(orders.decode_order, {"avro": orders.encode_order}),
+    "query": Kind(queries.decode_query, {"avro": queries.encode_query}),
+    "reply": Kind(queries.decode_reply, {"avro": queries.encode_reply}),
+    "report": Kind(reports.decode_report, {"avro": reports.encode_report}),
     "completion": Kind(events.decode_completion, _public(events.encode_completion)),
     "frontier": Kind(events.decode_frontier, _public(events.encode_frontier)),
     "chunks": Kind(chunks.decode, _public(chunks.encode)),
@@ -117,6 +131,8 @@ class _Filler:
             return {f["name"]: self.fill(f["type"], f["name"]) for f in schema["fields"]}
         if schema["type"] == "map":
             return {name: self.fill(schema["values"], name)} if self._full else {}
+        if name == "backlog":
+            return [[3, 5], [8, 9]] if self._full else []
         if isinstance(schema["items"], list):
             return [self._branch(branch, name) for branch in schema["items"]]
         return [self.fill(schema["items"], name)] if self._full else []

@@ -13,9 +13,10 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 import drainline.openai_agents
 import drainline.pydantic_ai
-from drainline import Happened, InvalidInput, NotHappened, Pool, Transcript, current_effect
+from drainline import Happened, InvalidInput, Limit, NotHappened, Pool, Transcript, current_effect
 from drainline.testing import MemoryPool
 from tests.examples.model import scripted
+from tests.support.memory_site import eventually
 
 agents.set_tracing_disabled(True)
 SCRIPT = ("read", {}), ("pay", {"order": 7}), "Done."
@@ -53,8 +54,9 @@ async def shop(request, monkeypatch):
                 raise shop.error
             return "paid"
 
-        def open_pool(approval=False, effects=("pay",)):
-            request.param(pool := Pool("p"), client, read, pay, approval, effects=effects)
+        def open_pool(approval=False, effects=("pay",), **options):
+            pool = Pool("p")
+            request.param(pool, client, read, pay, approval, effects=effects, **options)
             return MemoryPool(pool)
 
         shop.open, shop.heard = open_pool, lambda: model.asked[-1][-1]["content"]
@@ -236,3 +238,24 @@ def test_tools_that_cannot_be_recorded_are_refused():
     for tool in (agents.LocalShellTool(executor=print), careful.as_tool("ask", "Ask.")):
         with pytest.raises(InvalidInput, match=r"every replay|cannot wait"):
             drainline.openai_agents.add_agent(Pool("p"), agents.Agent("a", tools=[tool]))
+
+
+async def test_each_call_of_the_model_waits_for_its_limit_and_the_turn_parks(shop):
+    async with shop.open(limit=Limit("model", rate="1/1m")) as mem:
+        sent = await mem.client.submit("s", "Pay.")
+        for calls in (1, 2):
+
+            async def parked(calls=calls):
+                rows = await mem.client.turns(outcome="waiting")
+                return rows and rows[0].attempt == calls and rows[0].limit
+
+            assert await eventually(parked) == "model"
+            assert len(shop.model.asked) == calls
+            await mem.advance("1m")
+        assert (await sent.result()).output == "Done."
+    assert (len(shop.model.asked), shop.reads, len(shop.paid)) == (3, 1, 1)
+
+
+async def test_a_limit_that_is_no_limit_is_refused_at_once(shop):
+    with pytest.raises(InvalidInput, match=r"drainline\.Limit"):
+        shop.open(limit="5/1s")

@@ -6,6 +6,7 @@ import pytest
 from langgraph.func import entrypoint, task
 from langgraph.types import interrupt
 
+from drainline import Limit, RetryAfter
 from drainline.langgraph import current_node, run_graph
 from drainline.testing import MemoryPool
 from tests.frameworks.graphs import Shop, chain, handling, reply, said
@@ -120,3 +121,30 @@ async def test_a_drain_moves_a_graph_beside_a_wait_after_its_node():
         gate.set()
         done = await sent.result("5s")
     assert (done.worker, done.output, runs) == ("w2", ["hi", "done"], [1])
+
+
+@pytest.mark.parametrize("obstacle", ["limit", "retry_after"])
+async def test_a_node_that_waits_long_for_a_call_parks_and_repeats_nothing(obstacle):
+    shop, limit, calls = Shop(), Limit("model", rate="1/1m"), []
+
+    async def call():
+        calls.append(None)
+        if obstacle == "retry_after" and len(calls) == 2:
+            raise RetryAfter("1m")
+
+    async def think(_):
+        paid = await shop.pay(7)
+        for _ in range(2):
+            await current_node().step("call", call, limit=limit if obstacle == "limit" else None)
+        return reply(paid)
+
+    async def handler(turn):
+        return said(await run_graph(turn, chain(think), HI))
+
+    async with MemoryPool(handling(handler)) as mem:
+        sent = await mem.client.submit("s", None)
+        await eventually(lambda: mem.client.turns(outcome="waiting"))
+        await mem.advance("1m")
+        done = await sent.result("5s")
+    assert (done.output, done.attempt, shop) == (["hi", "paid 7"], 2, [7])
+    assert len(calls) == 2 + (obstacle == "retry_after")

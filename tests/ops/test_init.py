@@ -31,7 +31,7 @@ async def log(connection, names):
 
 def topics_of(n):
     public = [n.turns, n.completions, n.control, n.frontiers, n.chunks]
-    return sorted([*public, n.journal, n.changelog, n.maintenance])
+    return sorted([*public, n.journal, n.changelog, n.maintenance, n.queries, n.replies, n.limits])
 
 
 async def precreate(log, names, partitions, configs=None):
@@ -46,7 +46,7 @@ def test_the_plan_lists_topics_and_least_rights():
     names, listed = Names("p"), plan("p", 4)
     topics = {topic.name: topic for topic in listed.topics}
     assert {name: topic.partitions for name, topic in topics.items()} == {
-        name: 1 if name == names.control else 4 for name in topics_of(names)
+        name: 1 if name in (names.control, names.limits) else 4 for name in topics_of(names)
     }
     for name in (names.journal, names.control):
         config = topics[name].config
@@ -57,14 +57,15 @@ def test_the_plan_lists_topics_and_least_rights():
     def may_write(role):
         return {a.name for a in listed.acls if a.role == role and "Write" in a.operations}
 
-    assert may_write("client") == {names.turns}
+    assert may_write("client") == {names.turns, names.queries}
     assert may_write("ledger") == {names.frontiers, names.changelog, names.control}
     assert may_write("operator") == {
-        *(names.control, names.turns, names.maintenance),
+        *(names.control, names.turns, names.maintenance, names.queries),
         names.writer_prefix,
     }
     assert may_write("worker") == {
         *(names.turns, names.journal, names.completions, names.control, names.chunks),
+        *(names.replies, names.limits),
         names.writer_prefix,
     }
 

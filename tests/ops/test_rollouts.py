@@ -280,7 +280,7 @@ async def test_a_canary_with_no_free_slot_holds_up_no_other_version(site, deploy
     stuck = await site.client.submit(site.session_on(partition, "stuck"), "block", turn_id="stuck")
     await site.until_turn("stuck", "running")
     queued = await site.client.submit(site.session_on(partition, "queued"), "hi", turn_id="queued")
-    await site.until_turn("queued", "queued")
+    await site.until_turn("queued", "backlog")
     await site.operator.rollback()
     assert (await queued.result()).output == "v1"
     await stuck.cancel()
@@ -326,8 +326,8 @@ async def test_a_signal_that_overtakes_the_owners_reading_is_delivered(site, dep
     assert (delivery.status, (await sent.result()).output) == ("delivered", "v1")
 
 
-async def test_input_pauses_while_borrowers_are_short_of_slots(site, deploy, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BACKLOG", 3)
+async def test_turns_are_deferred_while_borrowers_are_short_of_slots(site, deploy, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LENT_WAITING", 3)
     await deploy("v1", concurrency=1)
     await deploy("v2")
     partition = (await site.owners("v1", "v2")).index("v2")
@@ -337,7 +337,8 @@ async def test_input_pauses_while_borrowers_are_short_of_slots(site, deploy, mon
     for session in sessions[1:]:
         sent.append(await site.client.submit(session, "block"))
         await asyncio.sleep(0.02)
-    assert len(site.fold(partition).turns) == 4
+    state = site.fold(partition)
+    assert (len(state.turns) <= 4, len(state.turns) + len(state.backlog)) == (True, 8)
     site.gates["block"].set()
     assert [(await each.result()).output for each in sent] == ["v1"] * 8
 

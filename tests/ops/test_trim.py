@@ -7,6 +7,7 @@ from drainline.ops import trimming
 from drainline.ops.commanding import Desk
 from drainline.protocol.decide import upkeep
 from drainline.reading.control import open_control
+from drainline.reading.owners import Owners
 from tests.support.memory_site import eventually
 
 
@@ -42,7 +43,7 @@ async def test_the_audit_window_keeps_what_is_newer(running):
     await running.operator.cordon(all=True)
     await running.operator.trim(checkpoint=True)
     async with open_control(running.log, running.names) as control:
-        desk = Desk(running.log, running.names, control)
+        desk = Desk(running.log, running.names, control, Owners(control))
         [done, _] = await trimming.trim(desk, lambda: between + 7 * 86_400_000, None)
     assert (done.deleted > 0, done.kept_for) == (True, "audit-window")
     kinds = [event.kind for event in await running.operator.audit() if event.partition == 0]
@@ -85,7 +86,7 @@ async def test_the_journal_is_trimmed_with_no_operator(site, monkeypatch):
     await site.start("w1")
     await site.operator.config(audit_window=0)
     async with open_control(site.log, site.names) as control:
-        desk, folded = Desk(site.log, site.names, control), {0: 1 << 40}
+        desk, folded = Desk(site.log, site.names, control, Owners(control)), {0: 1 << 40}
         site.spawn(trimming.keep_trimming(desk, site.clock.now, lambda: folded))
         for _ in range(2):
             before = start_of(site)

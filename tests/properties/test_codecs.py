@@ -42,8 +42,18 @@ def test_journal_entries(kind, data, writer, sequence):
     assert journal.peek_batch(record) == (writer, sequence)
 
 
-@given(instances(PartitionState), st.lists(instances(OpenTurn), max_size=3))
-def test_a_partitions_state(state, opened):
+@given(
+    instances(PartitionState),
+    st.lists(instances(OpenTurn), max_size=3),
+    st.sets(st.integers(3, 12)),
+)
+def test_a_partitions_state(state, opened, deferred):
+    state.backlog = dict.fromkeys(sorted(deferred))
+    if state.policy.level == 1:
+        state, opened = (
+            replace(state, yielding=False, forgotten=0),
+            [replace(t, limit=None) for t in opened],
+        )
     for offset, turn in enumerate(opened):
         state.add(replace(turn, offset=offset))
     assert vars(journal.decode_state(journal.encode_state(state))) == vars(state)

@@ -30,6 +30,8 @@ def candidates(dice, state, contents, writer):
     pick, position = dice.choice, state.position
     session, call, drain = pick(SESSIONS), pick(CALLS), pick([None, "d1", "d2"])
     turn = pick([state.head(session), state.head(session), *state.turns.values()])
+    newest, deferred = state.policy.level > 1, list(contents.backlog.of(session))
+    turn = pick([turn, turn, *deferred[-1:]])
     offset = turn.offset if turn else position + 1
     cordons = [Cordon("c", Scope(WORKER, pick(WRITERS)), [])] * (dice.random() < 0.2)
     policy = Policy(max(state.policy.version + pick([-1, 0, 1]), 0), cordons, level=2)
@@ -52,9 +54,14 @@ def candidates(dice, state, contents, writer):
     yield e.Inherit(dice.sample(others, pick([1, 2])), sessions, dice.random() < 0.3), 1
     yield e.Acknowledge(policy, position), 1
     yield pick([e.Intake, e.Intake, e.Lost])(position, position + 1), 2
-    if max([state.highest_final, *state.turns]) < position:
-        yield e.Admit(position, session, f"t{position}", 0, "0", held=dice.random() < 0.2), 6
-        yield e.Dismiss(position, "rejected"), 1
+    if max([state.highest_final, *state.turns, *state.backlog]) < position:
+        held = dice.random() < 0.2
+        yield e.Admit(position, session, f"t{position}", 0, "0", held=held), 6 * (not deferred)
+        yield e.Defer(e.Admit(position, session, f"t{position}", 0, "0")), 2 * newest
+        yield e.Dismiss(position, "rejected", None, session, 0, 1), 1
+    if deferred and session not in state.queues:
+        yield e.Admit(deferred[0].offset, session, deferred[0].turn_id, 0, ""), 6
+    yield pick([e.Yield(), e.Relieve()]), 0.5 * newest
     yield e.Unhold(offset), 2
     yield e.Signal(offset, position, "go", "0", None, 0), 1
     yield e.Cancel(offset), 0.5
@@ -66,14 +73,27 @@ def candidates(dice, state, contents, writer):
         yield e.Result(offset, call, pick([True, False])), 6
     else:
         yield e.Intent(offset, call, call, "key", "", 0), 3
-    yield e.Park(offset, 1, ["wait"], None, 0), 1
+    yield e.Park(offset, 1, ["wait"], None, 0, limit=pick([None, "l"])), 1
     yield e.Unresolved(offset, pending, drain=drain), 2
     yield e.Interrupt(offset, drain), 1
     change = e.Change({call: b"1"}, growth=0)
-    yield e.Finish(offset, pick(["completed", "failed"]), 0, 1, b"event", change, drain), 2
+    yield (
+        e.Finish(
+            offset,
+            pick(["completed", "failed"]),
+            0,
+            1,
+            b"event",
+            change,
+            drain,
+            None,
+            *pick([(), (5,), (5, 6)]),
+        ),
+        2,
+    )
     if not contents.head(session):
         yield e.Image(session, 1, keys=[call], values={call: b"2"}, token=pick([0, 1 << 48])), 2
-    yield e.Drop(session), 1
+    yield e.Drop(session), not deferred
     yield e.Forget(session, [f"t{dice.randint(0, position)}"], pick([0, 2])), 1
     yield e.Served(state.next_order, "delete", session, None, None, False, None), 0.2
     yield e.Checkpoint(0, [], 0, True, b""), 0.2
@@ -103,9 +123,8 @@ def test_a_void_entry_changes_nothing_and_a_stranger_only_announces(seeds):
         if not fold.apply(state, writer, entry, contents):
             assert (repr(vars(state)), cells) == before, entry
         elif stranger:
-            assert isinstance(
-                entry, e.Claim | e.Beat | e.Fenced | e.Inherit | e.Checkpoint | e.Offer
-            )
+            announcements = e.Claim, e.Beat, e.Fenced, e.Inherit, e.Checkpoint, e.Offer, e.Relieve
+            assert isinstance(entry, announcements)
 
 
 @given(JOURNALS)
@@ -122,7 +141,8 @@ def test_the_state_stays_consistent_and_never_goes_back(seeds):
         assert dict(state.bound) == Counter(turn.version for turn in turns if turn.version)
         assert state.pinned == Counter(filter(None, map(contents.pin, SESSIONS)))
         assert state.weight == sum(turn.weight for turn in turns)
-        assert sorted(o for queue in state.queues.values() for o in queue) == list(state.turns)
+        assert sorted(o for queue in state.queues.values() for o in queue) == sorted(state.turns)
+        assert sorted(o for s in SESSIONS for o in contents.backlog.offsets(s)) == [*state.backlog]
         for turn in turns:
             assert turn.pending == len(contents.trace(turn).pending)
             assert turn.pending or turn.status != UNRESOLVED
@@ -144,7 +164,7 @@ def test_the_ledger_and_a_worker_that_keeps_restarting_fold_alike(seeds, lifetim
             worker.seal()
             worker.flush()
             worker = LocalFold(store, 0)
-            assert {key[2:]: value for key, value in store.scan(b"\0\0s")} == cells
+            assert {k[2:]: v for k, v in store.scan(b"") if k[2:3] not in b"pagt"} == cells
         assert vars(worker.state) == vars(ledger) == vars(state), entry
 
 
@@ -154,6 +174,6 @@ def test_images_hold_all_of_the_contents(seeds):
     for writer, entry in entries(seeds, state, contents):
         fold.apply(state, writer, entry, contents)
     restored = Contents(copied := MemoryCells())
-    for image in images_of(cells.scan(b"")):
+    for image in images_of(cells.scan(b"s")):
         restored.install(decode_image(encode_image(image)))
     assert copied == cells

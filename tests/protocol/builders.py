@@ -44,6 +44,12 @@ class Fold:
         self.write(e.Intake(offset, offset + 1))
         return self.state.turns[offset]
 
+    def defer(self, session="s", turn_id="t", **fields):
+        offset = self.state.position
+        self.write(e.Defer(e.Admit(offset, session, turn_id, 100, "1", **fields)))
+        self.write(e.Intake(offset, offset + 1))
+        return self.contents.backlog.turn(offset)
+
     def start(self, *marks, session="s", turn_id="t", **fields):
         turn = self.admit(session, turn_id, **fields)
         self.write(e.Start(turn.offset, 1, 200), *marks)

@@ -109,8 +109,9 @@ def test_the_cap_on_a_session(monkeypatch):
 
 
 @pytest.mark.parametrize("limit", ["MAX_WAITING_IN_PARTITION", "MAX_INDEX_BYTES"])
-def test_a_full_partition_takes_only_a_turn_that_can_run_at_once(monkeypatch, limit):
+def test_at_level_1_a_full_partition_takes_only_a_turn_that_can_run_at_once(monkeypatch, limit):
     (fold := Fold(cordon(SESSION, "closed"))).admit()
+    fold.state.policy.level = 1
     full = 1 if limit == "MAX_WAITING_IN_PARTITION" else fold.state.weight
     monkeypatch.setattr(limits, limit, full + 1)
     assert fate(admit(fold)) == "admitted"
@@ -121,6 +122,28 @@ def test_a_full_partition_takes_only_a_turn_that_can_run_at_once(monkeypatch, li
     fold.offer("b")
     fold.write(e.Lend("s", "b"))
     assert fate(admit(fold, "idle")) == "admitted"
+    assert admission.room(fold.state) == 0
+    fold.state.policy.level = 2
+    assert fate(admit(fold)) == "admitted"  # It is the engine that defers it.
+
+
+def test_a_deferred_turn_makes_its_session_busy_and_counts_against_its_cap(monkeypatch):
+    (fold := Fold()).defer()
+    assert "busy with turn 't'" in admit(fold, if_busy="reject").reason
+    assert admit(fold, turn_id="t").offset == 0
+    monkeypatch.setattr(limits, "MAX_WAITING_IN_SESSION", 1)
+    assert [fate(admit(fold, session)) for session in "sz"] == ["refused", "admitted"]
+
+
+@pytest.mark.parametrize("reject", [False, True])
+def test_a_turn_leaves_the_backlog_as_it_came_unless_a_cordon_blocks_it(reject):
+    fold = Fold(cordon(stages=["traffic:bulk"], reject=reject))
+    assert admission.from_backlog(*fold.both, fold.defer("z", traffic="bulk")) is None
+    fields = {"traffic": "chat", "expires_at": 7, "origin": "2:3"}
+    entry = admission.from_backlog(*fold.both, fold.defer(**fields))
+    assert entry == e.Admit(1, "s", "t", 100, "", "", **fields)
+    fold.write(entry)
+    assert fold.contents.input(fold.state.head("s")) == ("1", "{}")
 
 
 def test_a_retry_names_the_last_try_and_the_first_and_keeps_its_label():
@@ -165,8 +188,9 @@ def test_an_interruption_cancels_each_turn_of_its_session_once():
     fold.write(e.Cancel(fold.admit(turn_id="u").offset))
     fold.admit(turn_id="v", held=True)
     fold.admit("z")
-    assert admission.interrupted(fold.state, "s") == [e.Cancel(0), e.Cancel(2)]
-    assert admission.interrupted(fold.state, "idle") == []
+    fold.defer(turn_id="w")
+    assert admission.interrupted(*fold.both, "s") == [e.Cancel(0), e.Cancel(2), e.Cancel(4)]
+    assert admission.interrupted(*fold.both, "idle") == []
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_the_borrower_is_the_newest_willing_writer_of_the_version(current, barre
 
 
 def test_a_backlog_is_the_lent_sessions_that_wait_for_a_slot(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BACKLOG", 3)
+    monkeypatch.setattr(limits, "MAX_LENT_WAITING", 3)
     fold = Fold()
     assert [loans.backlogged(fold.state, count) for count in (2, 3)] == [False, True]
     fold.offer("b")
@@ -81,3 +81,4 @@ def test_a_backlog_is_the_lent_sessions_that_wait_for_a_slot(monkeypatch):
     fold.write(e.Start(0, 1, 0), by="b")
     fold.write(e.Withdraw(), by="keeper")
     assert [loans.backlogged(fold.state, count) for count in (1, 2)] == [False, True]
+    assert loans.short_of_slots(fold.state) == ["queued"]

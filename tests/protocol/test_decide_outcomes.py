@@ -30,7 +30,9 @@ def test_a_final_outcome():
     turn = fold.start(intent("a"), e.Result(0, "a", True), metadata='{"m":1}', origin="2:3")
     ending = Ending("completed", None, "7", change)
     entry, event = outcomes(fold).of_turn(turn, ending, 260, annotations='{"n":2}')
-    assert entry == e.Finish(0, "completed", 260, 260 + WINDOW, event.data, change)
+    assert entry == e.Finish(
+        0, "completed", 260, 260 + WINDOW, event.data, change, chunks_since=200
+    )
     assert event.took_ms == 160
     assert_says(event, event_id="pool-0-0", session="s", turn_id="t", outcome="completed")
     assert_says(event, is_final=True, finished_at=260, ran_ms=60, attempt=1, output=7)

@@ -144,3 +144,7 @@ def test_a_deadline(kind, name, overdue, queued, running, parked):
 def test_an_abort_wins_over_a_handoff(order):
     cordons = [cordon(WORKER, "w", overdue="handoff"), cordon(id="d2", overdue="abort")]
     assert on_deadline(RUNNING, *cordons[::order]) == ("aborted", "d2")
+
+
+def test_a_turn_that_expires_says_how_to_run_it_after_all():
+    assert (turns.expiry().outcome, turns.AGAIN in turns.expiry().error) == ("expired", True)

@@ -16,6 +16,8 @@ from drainline.wire.journal import encode_batch
 from tests.formats.kinds import KINDS, examples
 from tests.protocol.test_control import Topic
 
+UNLOWERED = e.Defer, e.Yield, e.Relieve
+"""Level 1 never decides on these."""
 BATCHES = dict(examples("journal"))
 
 
@@ -64,7 +66,7 @@ def test_what_release_1_refuses_stays_refused(stamp):
 def test_only_a_command_with_a_level_stops_release_1():
     commands = {name: json.loads(control.encode(each)) for name, each in examples("control")}
     assert {name for name, each in commands.items() if each["format_version"] > 1} == {
-        *("init", "upgrade")
+        *("init", "upgrade", "snapshot")
     }
 
 
@@ -78,7 +80,7 @@ def test_what_a_process_announces(text, reads):
 
 def test_the_table_has_every_field_that_the_journal_gained():
     old, new = avro.load("journal", 1), avro.load("journal")
-    for kind in set(get_args(e.Entry)) - {e.Cut}:
+    for kind in set(get_args(e.Entry)) - {e.Cut, *UNLOWERED}:
         had, has = ({f["name"] for f in avro.part(s, kind.__name__)["fields"]} for s in (old, new))
         defaults = {f.name: f.default for f in dataclasses.fields(kind) if f.name in has - had}
         assert levels.ADDED.get(kind, {}) == defaults
@@ -87,8 +89,14 @@ def test_the_table_has_every_field_that_the_journal_gained():
 @pytest.mark.parametrize("about", BATCHES)
 def test_a_lowered_entry_is_written_in_format_1_and_read_back_whole(about):
     [entry] = (batch := BATCHES[about]).entries
+    if isinstance(entry, UNLOWERED):
+        assert formats.version_of(encode_batch(batch)) == 2
+        return
     if isinstance(entry, e.Claim | e.Acknowledge):
         entry = dataclasses.replace(entry, policy=dataclasses.replace(entry.policy, level=1))
+    if isinstance(entry, e.Image):  # An id says where its chunks are only if its `Finish` did.
+        seen = [dataclasses.replace(s, chunks_since=None, chunks_end=None) for s in entry.seen]
+        entry = dataclasses.replace(entry, seen=seen)
     is_mark = isinstance(entry, e.Mark)
     entries = levels.lowered_marks(entry, 1) if is_mark else [levels.lowered(entry, 1)]
     data = encode_batch(batch := dataclasses.replace(batch, entries=entries))

@@ -44,6 +44,7 @@ async def _play(history, batch, seeds, format):
     fixed |= {"max_attempts": 100, "format": "avro", "lease": 1.0, "skew_ms": 0, "upkeep": False}
     fixed |= {"graces_ms": (0, 100, 4000), "rollouts": False, "pin": "turn", "replays": False}
     fixed |= {"long_lists": False, "level": 2 if format == "2" else 1}
+    fixed |= {"tenants": None, "cramped": False, "reads": False, "large": False}
     settings = Settings(batch, "replays", delay=(0.001, 0.01)[batch % 2], **fixed)
     dice, notes, mended, began = settings.dice("replays"), defaultdict(list), set(), asyncio.Event()
 

@@ -159,7 +159,7 @@ async def test_a_journal_deleted_past_its_checkpoints_is_refused():
         await mem.advance("1s")
         mem.log.cluster.delete_records(NAMES.journal, 0, journal_of(mem).start + 1)
         with pytest.raises(UnreadableLog, match="no complete checkpoint follows"):
-            await mem.client.session("s")
+            await Journal(mem.log, NAMES, 0).catch_up()
 
 
 async def test_an_idle_session_expires_and_its_hook_hears_of_it():

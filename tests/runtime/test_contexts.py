@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from drainline.authoring import objects
 from drainline.authoring.runs import AgentRun
 from drainline.runtime.execution.recorder import Recorder
+from tests.support.memory_site import eventually
 
 
 class Tier(StrEnum):
@@ -158,10 +159,14 @@ async def test_a_run_that_has_lost_a_write_does_not_return_to_its_handler(serve)
         run = AgentRun(turn, "history", "", case := Case())
         with run.counted("agent"):
             await run.for_tool("one", "t", {}).step("t", setting("anything", (1, 2)), case)
-        await turn.sleep(0.001)
+        await turn.wait_for("go")
         return case.anything
 
-    assert "had written 'anything'" in (await (await serve(handler)).client.ask("s", 0)).error
+    client = (await serve(handler)).client
+    sent = await client.submit("s", 0)
+    await eventually(lambda: client.turns(outcome="waiting"))
+    await sent.signal("go")
+    assert "had written 'anything'" in (await sent.result()).error
 
 
 async def test_a_replay_puts_nothing_back_into_a_global_of_a_new_process(serve):

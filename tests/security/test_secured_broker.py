@@ -11,6 +11,7 @@ import time
 import traceback
 import uuid
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 import trustme
@@ -20,8 +21,11 @@ from confluent_kafka.admin import AdminClient
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
 from drainline.ledger.security import check_login, credentials
+from drainline.ops import init
 from drainline.ops.doctor import examine
+from drainline.ops.topicplan import plan_for
 from drainline.ports import Outgoing, WriterEnded
+from drainline.protocol import levels
 from drainline.reading.scan import scan
 from drainline.runtime.writers import REFUSED
 from drainline.wire.topics import ROLES
@@ -139,7 +143,8 @@ async def test_a_client_can_neither_write_the_journal_nor_command_nor_fence(new_
         await client.ask("s", "before")
         [writer] = await writers(log, names)
         version = (await operator.status()).control_version
-        theirs = {name for _, kind, name, *_ in pool.rights if kind == "Topic"} - {names.turns}
+        theirs = {name for _, kind, name, *_ in pool.rights if kind == "Topic"}
+        theirs -= {names.turns, names.queries}
         assert {names.journal, names.control, names.completions} < theirs
         await together(
             *(refusal(log.append(Outgoing(t, 0, None, b"x")), "TOPIC_AUTH") for t in theirs),
@@ -314,3 +319,26 @@ async def test_a_service_that_loses_a_right_ends_and_says_so(new_pool):
         lose("ledger", "Write", "frontiers"),
         lose("ledger", "Read", "ledger"),
     )
+
+
+async def test_a_pool_of_level_1_needs_no_right_on_the_topics_of_level_2(broker, monkeypatch):
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    acls = map(asdict, plan_for(name, 1, 1, levels.FIRST).acls)
+    pool = await asyncio.to_thread(SecuredPool, broker, name, acls)
+    with monkeypatch.context() as release_1:
+        release_1.setattr(init, "plan", lambda *_: plan_for(name, 1, 1, levels.FIRST))
+        release_1.setattr(levels, "NEWEST", levels.FIRST)
+        await pool.init()
+    await pool.init()
+    async with pool.running("worker"), pool.client() as client:
+        assert (await client.ask("s", "hello")).outcome == "completed"
+        assert [row.id for row in await client.sessions()] == ["s"]
+
+
+async def test_without_a_right_to_ask_a_client_reads_the_journal_itself(new_pool):
+    pool = await asyncio.to_thread(new_pool)
+    await pool.init()
+    await asyncio.to_thread(pool.revoke, "client", "Write", "queries")
+    async with pool.running("worker"), pool.client() as client:
+        await client.ask("s", "hello")
+        assert (await client.session("s")).previous.outcome == "completed"

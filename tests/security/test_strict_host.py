@@ -72,7 +72,7 @@ async def test_a_pool_lives_there_and_init_says_what_it_does_without(pool, log, 
 async def test_wishes_give_way_and_needs_do_not(pool, log, rules):
     pool.broker.rule(pool.name, rules)
     report = await init(pool)
-    assert len(report.created) == 8 and report.drift and not report.unsafe
+    assert len(report.created) == 11 and report.drift and not report.unsafe
     for config in (await log.admin().configs([pool.names.journal, pool.names.control])).values():
         assert (config["retention.ms"], config["retention.bytes"]) == ("-1", "-1")
     async with pool.running("worker"), pool.client() as client:

@@ -43,6 +43,11 @@ class Clients:
             script = {"number": next(self._numbers), "takes": 3 * self._world.settings.lease}
             self._send_home(session, {"input": script, "turn_id": None})
 
+    def send_quick(self, session):
+        number = next(self._numbers)
+        self._send_home(session, {"input": {"number": number}, "turn_id": f"t{number}"})
+        return f"t{number}"
+
     def send_poison(self):
         dice, number = self._dice, next(self._numbers)
         session, turn_id = f"p{number}", f"t{number}"

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from drainline import Retry, StepFailed
+from drainline import Limit, Retry, StepFailed
 from tests.replay import programs
 from tests.simulation.history import Call
 from tests.simulation.resources import BLIND, FENCED, IDEMPOTENT
@@ -11,6 +11,8 @@ SIGNAL = "approval"
 """Every wait has this name, so that a signal could answer the wrong one."""
 FAILED = "failed"
 """The result of a call that failed or timed out, if the handler goes on."""
+
+LIMITS = {"rate": Limit("rate", rate="1/1s"), "places": Limit("places", concurrency=1)}
 
 _KINDS = {"step": 4, FENCED: 5, IDEMPOTENT: 2, BLIND: 2, "wait": 4, "sleep": 1, "send": 1}
 
@@ -44,6 +46,8 @@ def _invent_call(dice, kinds, sessions):
         options["takes"] = round(dice.uniform(0, dice.choice([0.01, 0.3, 2])), 3)
         options["timeout"] = dice.choice([None, None, None, 0.5])
         options["retry"] = dice.random() < 0.3
+        options["backoff"] = dice.choice([0.05, 0.05, 2.5])
+        options["limit"] = dice.choice([None, None, None, *LIMITS])
     if kind == FENCED:
         options["reconciles"] = dice.random() < 0.9
     elif kind == IDEMPOTENT:
@@ -105,9 +109,10 @@ class Performer:
             return await scope.wait_for(SIGNAL, timeout=spec["timeout"])
         if kind == "sleep":
             return await scope.sleep(spec["takes"])
-        retry = Retry(2, backoff=0.05) if spec["retry"] else None
+        retry = Retry(2, backoff=spec.get("backoff", 0.05)) if spec["retry"] else None
+        limit = LIMITS.get(spec.get("limit")) if self._run.level > 1 else None
         if kind == "step":
-            return await scope.step(kind, step, retry=retry, timeout=spec["timeout"])
+            return await scope.step(kind, step, retry=retry, timeout=spec["timeout"], limit=limit)
         return await scope.effect(
             kind,
             effect,
@@ -115,6 +120,7 @@ class Performer:
             idempotent_for=spec.get("window"),
             retry=retry,
             timeout=spec["timeout"],
+            limit=limit,
         )
 
     def _report(self, role, label, token=None, key=None, seen=()):

@@ -4,13 +4,17 @@ import asyncio
 import logging
 import random
 import traceback
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from unittest.mock import patch
 
+from drainline.protocol import limits
 from drainline.protocol.control.commands import Command
-from drainline.protocol.decide import ownership
+from drainline.protocol.decide import moves, ownership
+from drainline.reading import control as following
 from drainline.reading.control import open_control
+from drainline.reading.journal import Journal
+from drainline.runtime import recovery, writer_io
 from drainline.testing.memory import MemoryLog
 from drainline.verify import verify
 from tests.simulation import checks
@@ -21,6 +25,7 @@ from tests.simulation.janitor import tidy
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import NAMES
 from tests.simulation.operators import Operators
+from tests.simulation.readers import Readers
 from tests.simulation.responders import Responders
 from tests.simulation.upgrades import upgrade
 from tests.simulation.workload import make_pool
@@ -28,6 +33,8 @@ from tests.simulation.world import Settings, World
 
 WEATHERS = ("storm", "calm", "storm", "replacements", "storm", "stalls", "storm", "storm")
 WEATHERS += ("storm", "poison")
+SLOW_LOAD = 2.0
+"""Seconds: longer than a quick turn may wait, and within half of a calm run's shortest grace."""
 _CALLBACKS = 250_000
 _TIME_TO_SETTLE = 300
 
@@ -39,7 +46,7 @@ def simulate(seed):
     world = World(choose(seed), history, make_pool)
     history.note(str(world.settings))
     violations = []
-    with _logging_to(history), closing(loop), _lists_of(world.settings):
+    with _logging_to(history), closing(loop), _sizes_of(world.settings):
         try:
             violations = loop.run(_play(world), _CALLBACKS)
         except Exception as error:
@@ -56,12 +63,15 @@ def simulate(seed):
 def choose(seed):
     dice, weather = random.Random(seed), WEATHERS[seed % len(WEATHERS)]
     storm = weather == "storm"
+    roomy = weather == "calm" and seed % 30 != 1
     return Settings(
         seed,
         weather,
         partitions=dice.choice([1, 2, 2, 3, 4]),
         workers=dice.randint(1, 3),
-        concurrency=100 if weather == "calm" else dice.choice([1, 3, 100, 100]),
+        concurrency=100
+        if roomy
+        else dice.choice([1, 3] if weather == "calm" else [1, 3, 100, 100]),
         hooks=dice.random() < 0.5,
         plans=dice.choice([0, 0.5, 0.9]),
         max_attempts=dice.choice([2, 3, 5]),
@@ -76,14 +86,45 @@ def choose(seed):
         pin=dice.choice(["turn", "turn", "session"]),
         replays=dice.random() < 0.5,
         long_lists=dice.random() < 0.3,
-        level=1 if dice.random() < 0.2 else 2,
+        level=(level := 1 if dice.random() < 0.2 else 2),
+        tenants=None if roomy else dice.choice([None, None, 1, 2]),
+        cramped=dice.random() < 0.25 and level > 1 and not roomy,
+        reads=dice.random() < 0.3,
+        large=dice.random() < 0.4,
     )
 
 
-def _lists_of(settings):
-    """As if two session ids filled a record."""
-    huge = patch.object(ownership, "_size", lambda _: 5 << 20)
-    return huge if settings.long_lists else nullcontext()
+@contextmanager
+def _sizes_of(settings):
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(following, "SNAPSHOT_EVERY", 8))
+        if settings.long_lists:  # As if two session ids filled a record.
+            stack.enter_context(patch.object(ownership, "_size", lambda _: 5 << 20))
+        if settings.cramped:
+            few = {"MAX_WAITING_IN_PARTITION": 6, "MAX_LENT_WAITING": 2}
+            stack.enter_context(patch.multiple(limits, **few))
+        if settings.large:
+            stack.enter_context(patch.object(moves, "QUICK_TO_LOAD", 0))
+            stack.enter_context(patch.object(writer_io, "recover", _slowly(settings)))
+        yield
+
+
+def _slowly(settings):
+    """Only a successor is slow to load, and only where an owner can serve on meanwhile."""
+
+    async def recover(store, checkpoints, partition, abandon):
+        disk = await recovery.recover(store, checkpoints, partition, abandon)
+        if abandon is None and (await _fold(checkpoints)).yielding:
+            await asyncio.sleep(SLOW_LOAD)
+        return disk
+
+    return recover
+
+
+async def _fold(checkpoints):
+    journal = Journal(MemoryLog(checkpoints.log.cluster), NAMES, checkpoints.partition)
+    await journal.fold_to((await checkpoints.extent()).stable, checkpoints.reader)
+    return journal.state
 
 
 async def _play(world):
@@ -104,6 +145,8 @@ async def _play(world):
         for _ in range(settings.workers + settings.rollouts):
             world.start()
         aside = tidy(world), operators.roll_out(), upgrade(world, operators)
+        if settings.reads:
+            aside += (Readers(world, clients).run(control),)
         await asyncio.gather(clients.run(), _direct(world, faults, operators), *aside)
         faults.disarm()
         world.older_share = 0

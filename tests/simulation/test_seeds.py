@@ -35,7 +35,9 @@ MUST_OCCUR = """
     unpinned session, unpinned at a deadline,
     turn moved to another version, drained version, ramp applied,
     promote applied, rollback applied, cut call, replayed program, input refused after the start,
-    orphaned effect, coordinator away, upgrade applied, upgrade older-process, older worker stops
+    orphaned effect, coordinator away, upgrade applied, upgrade older-process, older worker stops,
+    deferred turn, cancelled in the backlog, expired in the backlog, yield, relieved owner,
+    parked for a limit, snapshot unchanged, answered query, unanswered query
 """
 
 

@@ -26,6 +26,10 @@ def home(session, partitions):
     return (murmur2(session.encode()) & 0x7FFFFFFF) % partitions
 
 
+def tenant_of(session):
+    return session[0]
+
+
 def make_pool(world, process):
     settings, history = world.settings, world.history
     dice = settings.dice(f"hooks/{process.id}")
@@ -37,6 +41,8 @@ def make_pool(world, process):
         max_attempts=settings.max_attempts,
         pin=settings.pin,
         replays={"v2": "v1", "v3": "*"}.get(process.version, ()) if settings.replays else (),
+        tenant=tenant_of if settings.tenants else None,
+        tenant_concurrency=settings.tenants,
     )
 
     def admit(script):

@@ -43,6 +43,14 @@ class Settings:
     """Whether v2 replays v1, and v3 any version."""
     long_lists: bool
     """Whether a release or an inheritance needs a record for each session."""
+    tenants: int | None
+    """If sessions are grouped into tenants, how many turns of one a worker runs at once."""
+    cramped: bool
+    """Whether the ledger's value and borrowers have room for only a few turns."""
+    reads: bool
+    """Whether a client asks the owners about sessions and turns."""
+    large: bool
+    """Whether partitions count as slow to load, and are."""
     level: int = 2
     """The pool's format level at first."""
     duration: float = 20.0

@@ -186,11 +186,11 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(partitions=2):
+async def open_site(partitions=2, level=2):
     site = Site(partitions)
     async with open_control(site.log, site.names, initialised=False) as control:
         await control.send(
-            Command("init", pool_id="id", partition_count=partitions, format="avro", level=2)
+            Command("init", pool_id="id", partition_count=partitions, format="avro", level=level)
         )
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(site.client)

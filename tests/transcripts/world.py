@@ -64,6 +64,10 @@ class World:
         """The worker's writer ends, and a commit that was held back is lost."""
         self.workers[name].end_writer()
 
+    def grow(self, name):
+        """The worker's disk says that the partition takes a while to load."""
+        self.workers[name]._disk.growth.base = 64 << 20
+
     # Clients and operators.
 
     def send(self, turn, input=None):

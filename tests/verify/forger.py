@@ -12,6 +12,7 @@ from drainline.protocol.entries import (
     Admit,
     Batch,
     Claim,
+    Defer,
     Dismiss,
     Finish,
     Intake,
@@ -104,6 +105,11 @@ class Forger:
         offset = await self.send(turn_id, session, traffic=traffic)
         admit = Admit(offset, session, turn_id, 0, "1", traffic=traffic)
         await self.account(replace(admit, **changes), end=offset + 1)
+        return offset
+
+    async def defer(self, turn_id="t"):
+        offset = await self.send(turn_id)
+        await self.account(Defer(Admit(offset, SESSION, turn_id, 0, "1")), end=offset + 1)
         return offset
 
     async def start(self, turn_id="t"):

@@ -1,8 +1,10 @@
 """A pool's life that puts every kind of entry and outcome in the log."""
 
 from functools import partial
+from unittest.mock import patch
 
 from drainline.ports import Outgoing
+from drainline.protocol.decide import moves
 from drainline.protocol.entries import Image, SeenId
 from tests.verify.rig import NAMES, PARTITIONS, session_on
 
@@ -86,7 +88,7 @@ async def eventful_life(rig):
     await rig.acknowledged()
     await rig.idle()
     await rollout(rig)
-    await rig.stop("w4")
+    await backlog_and_a_warm_move(rig)
 
 
 async def waits_and_cancels(rig):
@@ -183,6 +185,22 @@ async def rollout(rig):
     await rig.stop("canary")
     await rig.command("uncordon", drain=drain)
     await rig.acknowledged()
+
+
+async def backlog_and_a_warm_move(rig):
+    with patch.object(moves, "QUICK_TO_LOAD", 0):
+        await rig.start("w5", concurrency=1)
+        await rig.stop("w4")
+    # Of the turns that have no slot, one is cancelled, one expires and one runs.
+    await rig.block(busy := session_on(0, "busy"))
+    for turn_id, ttl_ms in (("cancelled", None), ("expired", 50), ("runs", None)):
+        await rig.send(session_on(0, "behind"), turn_id=turn_id, ttl_ms=ttl_ms)
+    await rig.until(lambda: len(rig.states[0].backlog) >= 2)
+    await rig.request(session_on(0, "behind"), "cancel", "cancelled")
+    await rig.until(lambda: len(rig.states[0].backlog) == 1)
+    rig.gates[busy].set()
+    await rig.idle()
+    await rig.stop("w5")
 
 
 async def _hook(session):

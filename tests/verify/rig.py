@@ -189,6 +189,7 @@ class Rig:
 
         def done(state, topic):
             left = any(turn.status != "held" for turn in state.turns.values())
+            left = left or bool(state.backlog)
             return not left and not topic.open and not any(topic.slots[state.position :])
 
         await self.until(lambda: all(map(done, self.states, self.cluster.topics[NAMES.turns])))

@@ -6,9 +6,11 @@ import pytest
 
 from drainline.protocol import entries as e
 from drainline.protocol.state import Tally
+from drainline.reading.control import open_control
 from drainline.verify import verify
 from drainline.verify.report import MOST_LISTED
-from drainline.wire import journal
+from drainline.wire import control as codec
+from drainline.wire import journal, snapshots
 from tests.verify.corruptions import DRAINED, OUTCOME, WRITER, Corruptions, assert_found
 from tests.verify.forger import SESSION
 from tests.verify.rig import NAMES, session_on
@@ -52,6 +54,56 @@ async def owner_touches_a_kept_session(f, entry):
     await f.write(e.Release([SESSION]))
     await f.claim("y")
     return NAMES.journal, await f.write(entry(offset), writer="y")
+
+
+@breaks(WRITER, "not-owner")
+async def a_follower_yields(f):
+    return NAMES.journal, await f.write(e.Yield(), writer="y")
+
+
+@breaks(WRITER, "not-owner")
+async def a_keeper_ends_a_deferred_turn(f):
+    offset = await f.defer()
+    await f.write(e.Release([SESSION]))
+    return NAMES.journal, await f.write(e.Finish(offset, "expired", 0, 0))
+
+
+@breaks(DRAINED, "started-held")
+async def a_deferred_turn_starts(f):
+    return NAMES.journal, await f.write(e.Start(await f.defer(), 1, 0))
+
+
+@breaks(OUTCOME, "not-held")
+async def a_deferred_turn_is_unheld(f):
+    return NAMES.journal, await f.write(e.Unhold(await f.defer()))
+
+
+@breaks(OUTCOME, "wrong-turn")
+async def another_turn_leaves_the_backlog(f):
+    return NAMES.journal, await f.write(e.Admit(await f.defer(), SESSION, "other", 0, ""))
+
+
+@breaks(DRAINED, "cordon")
+async def a_turn_leaves_the_backlog_against_a_cordon(f):
+    offset = await f.defer()
+    await f.command("cordon", session=SESSION)
+    await f.write(e.Acknowledge(await f.policy(), offset + 1))
+    return NAMES.journal, await f.write(e.Admit(offset, SESSION, "t", 0, ""))
+
+
+@breaks(DRAINED, "frontier")
+async def a_frontier_hides_the_backlog(f):
+    await f.defer()
+    return NAMES.frontiers, await f.frontier(backlog=0)
+
+
+@breaks(DRAINED, "snapshot")
+async def a_snapshot_lacks_a_cordon(f):
+    cordon = await f.command("cordon", session=SESSION)
+    async with open_control(f.log, f.names) as control:
+        control.state.lift(cordon)
+        value = codec.encode(snapshots.command_of(control.state))
+    return NAMES.control, await f.append(NAMES.control, value, snapshots.KEY)
 
 
 @breaks(WRITER, "not-holder")

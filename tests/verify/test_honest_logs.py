@@ -91,6 +91,7 @@ async def test_the_report_says_what_it_covered_and_what_not(log, forger):
         for topic, partitions in log.cluster.topics.items()
         for p in partitions
         if topic not in (NAMES.chunks, NAMES.maintenance, NAMES.changelog)
+        if topic not in (NAMES.queries, NAMES.replies, NAMES.limits)
     }
     [waiting, deleted, time] = report.unchecked
     assert f"Partition 0 of p.turns from offset {(await forger.state()).position} on" in waiting

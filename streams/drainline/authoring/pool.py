@@ -32,6 +32,9 @@ class Pool:
         lifespan: An async context manager, or a function that returns one, entered once per
             process. Its value is `turn.deps`.
         concurrency: How many turns one worker runs at once.
+        tenant: Maps a session's id to its tenant's. Slots go to tenants in turn. By default,
+            each session is its own.
+        tenant_concurrency: How many turns of one tenant a worker runs at once.
         turn_timeout: How long a turn may run before it fails. Parked time does not count.
         max_attempts: How often a turn's worker may die or freeze under it, with no step recorded
             in between, before the turn is aborted.
@@ -53,12 +56,22 @@ class Pool:
         session_ttl: Duration | None = None,
         pin: Literal["turn", "session"] = "turn",
         replays: Iterable[str] | str = (),
+        tenant: Callable[[str], str] | None = None,
+        tenant_concurrency: int | None = None,
     ) -> None:
         self.name = check_pool_name(name)
-        for option, count in (("concurrency", concurrency), ("max_attempts", max_attempts)):
+        counts = {"concurrency": concurrency, "max_attempts": max_attempts}
+        if tenant_concurrency is not None:
+            counts["tenant_concurrency"] = tenant_concurrency
+        for option, count in counts.items():
             if not isinstance(count, int) or count < 1:
                 raise InvalidInput(f"{option} is {count!r}. Give a whole number from 1.")
         self.concurrency, self.max_attempts = concurrency, max_attempts
+        if tenant is None and tenant_concurrency is not None:
+            raise InvalidInput(f"tenant_concurrency needs tenant. {_GIVE_A_TENANT}")
+        if tenant is not None and (not callable(tenant) or is_async(tenant)):
+            raise InvalidInput(f"tenant is {tenant!r:.60}. {_GIVE_A_TENANT}")
+        self.tenant, self.tenant_concurrency = tenant, tenant_concurrency
         self.turn_timeout_ms = to_ms(turn_timeout, "turn_timeout")
         if not self.turn_timeout_ms:
             raise InvalidInput("turn_timeout is zero, so no turn could run. Give a longer one.")
@@ -160,6 +173,7 @@ class Pool:
         return opened
 
 
+_GIVE_A_TENANT = "Give a plain function from a session's id to its tenant's."
 _NOT_A_LIFESPAN = "lifespan must be an async context manager. Use an `async def` that yields once."
 
 

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from drainline.authoring.carrying import Carrier
+from drainline.authoring.limit import Limit
 from drainline.authoring.steps import (
     Steps,
     Tags,
@@ -60,6 +61,8 @@ class AgentRun:
         """Release 1 may go on with the turn, so ids and results must be as it has them."""
         self.steps = steps
         """For the run's own calls, such as the model's."""
+        self.limit: Limit | None = None
+        """What each of the model's calls waits for."""
 
     @contextmanager
     def counted(self, kind: str) -> Iterator[tuple[int, bool]]:

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Protocol, TypeVar, overload
 from drainline.authoring import digests
 from drainline.authoring.blame import Blame
 from drainline.authoring.effect import Effect, Happened
+from drainline.authoring.limit import Limit, check_cost
 from drainline.authoring.values import typed
 from drainline.errors import DrainlineError, InvalidInput
 from drainline.protocol import limits
@@ -28,7 +29,8 @@ _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 class Retry:
     """Try up to `attempts` times in all, if the error is one of `on`.
 
-    The pause starts at `backoff` and doubles, up to a minute.
+    The pause starts at `backoff` and doubles, up to a minute. An error's `Retry-After` header can
+    lengthen it. The turn parks for a long one.
     """
 
     attempts: int = 3
@@ -88,6 +90,14 @@ class Call:
     idempotent_ms: int | None = None
     tags: Tags = Tags()
     sketch: str | None = None
+    limit: Limit | None = None
+    cost: float = 1
+
+    def under(self, limit: Limit | None, cost: float) -> "Call":
+        if limit is not None:
+            check_cost(limit, cost, self.name)
+            self.limit, self.cost = limit, cost
+        return self
 
 
 class Notes(Protocol):
@@ -224,6 +234,8 @@ class Steps:
         *arguments: Any,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        limit: Limit | None = None,
+        cost: float = 1,
         returns: type[T],
     ) -> T: ...
     @overload
@@ -235,6 +247,8 @@ class Steps:
         *arguments: Any,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        limit: Limit | None = None,
+        cost: float = 1,
         returns: Any = None,
     ) -> Any: ...
     async def step(
@@ -245,15 +259,18 @@ class Steps:
         *arguments: Any,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        limit: Limit | None = None,
+        cost: float = 1,
         returns: Any = None,
     ) -> Any:
         """Run something that is safe to repeat, and record its result for any later attempt.
 
         The result passes through JSON, on the first run too, and then through `returns` if that
-        names a type. A plain function runs in a thread. Raises `StepFailed`.
+        names a type. A plain function runs in a thread. Each try first waits for `limit`, and
+        counts `cost` against its rate. Raises `StepFailed`.
         """
         here = self._here()
-        call = here._call(name, function, arguments, retry, timeout, returns)
+        call = here._call(name, function, arguments, retry, timeout, returns).under(limit, cost)
         call.sketch = digests.sketch(function, arguments)
         return await here._runner().step(call)
 
@@ -267,6 +284,8 @@ class Steps:
         idempotent_for: Duration | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        limit: Limit | None = None,
+        cost: float = 1,
         returns: Any = None,
     ) -> Any:
         """Run `function(effect, *arguments)`, which changes the world, once its intent is durable.
@@ -276,7 +295,7 @@ class Steps:
         `reconcile(effect, *arguments)` is asked, else the turn stops for `drainline resolve`.
         """
         here = self._here()
-        call = here._call(name, function, arguments, retry, timeout, returns)
+        call = here._call(name, function, arguments, retry, timeout, returns).under(limit, cost)
         if reconcile is not None and not callable(reconcile):
             raise InvalidInput(f"reconcile of effect {name!r} must be a function.")
         _check_takes(function, arguments, f"The function of effect {name!r}")

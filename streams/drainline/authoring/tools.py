@@ -16,7 +16,7 @@ NO_RESULT = "This call succeeded, and must not be repeated. Its result is not av
 """For an effect that happened. A model that hears of a failure tries again."""
 
 
-_OPTIONS = "reconcile", "idempotent_for", "retry", "timeout"
+_OPTIONS = "reconcile", "idempotent_for", "retry", "timeout", "limit", "cost"
 _EFFECT: ContextVar[Effect] = ContextVar("drainline_effect")
 
 

@@ -57,8 +57,9 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 _GROUPS: dict[str, tuple[str, dict[str, Callable[..., None]]]] = {
     "session": (
-        "Show, export, import or delete sessions.",
+        "List, show, export, import or delete sessions.",
         {
+            "list": sessions.list_them,
             "show": sessions.show,
             "export": sessions.export,
             "import": sessions.take_in,

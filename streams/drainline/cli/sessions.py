@@ -1,5 +1,6 @@
-"""`session show`, `export`, `import` and `delete`, and `trim`."""
+"""`session list`, `show`, `export`, `import` and `delete`, and `trim`."""
 
+import shlex
 import sys
 from collections import Counter
 from pathlib import Path
@@ -26,15 +27,59 @@ _KEPT_FOR = {
 }
 
 
+def list_them(
+    pool: PoolName,
+    prefix: Annotated[str, typer.Option(metavar="TEXT", help="Only ids that begin so.")] = "",
+    after: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this id.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="At most this many, up to 1,000.")] = 100,
+    as_json: AsJson = False,
+    bootstrap: Bootstrap = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """List the sessions that have data or an open turn, in the order of their ids."""
+    rows = operate(
+        pool, bootstrap, kafka_config, lambda o: o.sessions(prefix=prefix, after=after, limit=limit)
+    )
+    if as_json:
+        for row in rows:
+            output.print_json(row)
+    elif rows:
+        output.print_table(
+            ["session", "last used", "history", "open turns"],
+            (
+                [
+                    r.id,
+                    output.clock_time(r.used_at) if r.used_at else "-",
+                    r.history_length,
+                    r.open_turns,
+                ]
+                for r in rows
+            ),
+        )
+    else:
+        output.note("No session matches.")
+    if len(rows) == limit:
+        output.note(f"There may be more. Go on with --after {shlex.quote(rows[-1].id)}")
+
+
 def show(
     pool: PoolName,
     session: SessionId,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", help="Only so many items of the history.")
+    ] = None,
+    before: Annotated[
+        int | None, typer.Option(metavar="INDEX", help="Only items below this index.")
+    ] = None,
     as_json: AsJson = False,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Show a session's state, the end of its history, and its open turns. `--json` has all."""
-    view = operate(pool, bootstrap, kafka_config, lambda operator: operator.session(session))
+    last = _ITEMS_SHOWN if last is None and not as_json else last
+    view = operate(
+        pool, bootstrap, kafka_config, lambda o: o.session(session, last=last, before=before)
+    )
     if as_json:
         output.print_json(view)
         return
@@ -46,9 +91,9 @@ def show(
     output.say(f"State: {output.count(len(view.state), 'key')}")
     for key, value in view.state.items():
         output.say(_short(f"  {key} = {jsonvalue.dumps(value)}"))
-    output.say(f"History: {output.count(len(view.history), 'item')}")
-    for index in range(len(view.history))[-_ITEMS_SHOWN:]:
-        output.say(_short(f"  {index}: {jsonvalue.dumps(view.history[index])}"))
+    output.say(f"History: {output.count(view.history_length, 'item')}")
+    for index, item in enumerate(view.history, view.history_start):
+        output.say(_short(f"  {index}: {jsonvalue.dumps(item)}"))
     output.say(f"Open turns: {len(view.open_turns):,}")
     for turn in view.open_turns[:_ITEMS_SHOWN]:
         output.say(f"  {turn.turn_id}: {turn.status}")

@@ -1,5 +1,6 @@
 """`status`: a pool at a glance."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -69,6 +70,7 @@ def print_status(found: "Status") -> None:
             "frontier",
             "open",
             "held",
+            "backlog",
             "unread",
             "gaps",
             "lost",
@@ -76,6 +78,7 @@ def print_status(found: "Status") -> None:
         ],
         map(_partition_row, found.partitions),
     )
+    _print_waits(found)
     _print_restrictions(found)
     if found.refused:
         output.say()
@@ -126,11 +129,20 @@ def _print_workers(found: "Status") -> None:
     )
 
 
+def _print_waits(found: "Status") -> None:
+    tenants = sum((Counter(each.tenants) for each in found.partitions), Counter[str]())
+    counted = {"Most in the backlog": tenants, "Parked for a limit": Counter(found.limits)}
+    for title, counts in counted.items():
+        if most := counts.most_common(_LISTED):
+            output.say()
+            output.say(f"{title}: {', '.join(f'{name} ({count:,})' for name, count in most)}")
+
+
 def _partition_row(row: "PartitionStatus") -> list[object]:
     if row.age_ms is None:
-        return [row.partition, *[None] * 9]
+        return [row.partition, *[None] * 10]
     age = describe(row.age_ms) + (" (stale)" if row.stale else "")
-    counts = row.epoch, row.frontier, row.open, row.held, row.unread
+    counts = row.epoch, row.frontier, row.open, row.held, row.backlog, row.unread
     return [row.partition, row.owner or "-", *counts, _offsets(row.gaps), _offsets(row.lost), age]
 
 

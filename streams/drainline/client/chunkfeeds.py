@@ -159,6 +159,7 @@ class ChunkFeeds:
             start = min(tail.position for tail in behind)
             end = min(start + STRIDE, extent.stable)
             near = {tail: found[tail] for tail in behind if tail.position < end}
+            end = min(end, max(max(t.until or end, t.position + 1) for t in near))
             behind = [tail for tail in behind if tail not in near]
             with suppress(OutOfRange):  # The next round's extent tells.
                 await self._collect(partition, start, end, near)

@@ -24,8 +24,8 @@ from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.reading.clock import now_ms
 from drainline.reading.control import open_control
-from drainline.reading.scan import open_reader
-from drainline.reading.sessions import SessionView, read_session
+from drainline.reading.owners import open_owners
+from drainline.reading.sessions import PAGE, SessionRow, SessionView, list_sessions, read_session
 from drainline.reading.turns import TurnFilters, TurnRow, find_turns
 from drainline.telemetry import tracing
 from drainline.wire import registry, turns
@@ -113,32 +113,38 @@ class Client(Connected[Link]):
         link = self._linked()
         return TurnHandle(link, session, _home(link, session), check_id(turn_id, "turn_id"), Span())
 
-    async def session(self, id: str, /) -> SessionView:
-        """A session's committed state, history and open turns. This reads its whole journal."""
+    async def session(
+        self, id: str, /, *, last: int | None = None, before: int | None = None
+    ) -> SessionView:
+        """A session's committed state, history and open turns. It is never out of date.
+
+        For a page of the history, give its `last` so many items, of those `before` an index.
+        """
         link = self._linked()
-        check_id(id, "session id")
-        return await _read(link, read_session(link.log, self._names, link.settings.partitions, id))
+        return await _read(link, read_session(link.owners, id, last, before))
+
+    async def sessions(
+        self, *, prefix: str = "", after: str | None = None, limit: int = PAGE
+    ) -> list[SessionRow]:
+        """Those with data or an open turn, in the order of their ids. Go on `after` the last."""
+        link = self._linked()
+        return await _read(link, list_sessions(link.owners, prefix, after, limit))
 
     async def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
         """Finished turns, oldest first, then open ones. See `TurnFilters`."""
         link = self._linked()
-
-        async def find() -> list[TurnRow]:
-            async with open_control(link.log, self._names) as control:
-                return await find_turns(link.log, self._names, control.state, **filters)
-
-        return await _read(link, find())
+        return await _read(link, find_turns(link.owners, **filters))
 
     async def _open(self, log: Log, cleanup: AsyncExitStack) -> Link:
         topic = self._names.completions
-        async with open_control(log, self._names) as control:
-            settings = control.state.settings
+        control = await cleanup.enter_async_context(open_control(log, self._names))
+        owners = await cleanup.enter_async_context(open_owners(control))
+        settings, reader = control.state.settings, control.reader
         ids = await registry.register(log.registry, self._names, settings, self._names.turns)
         partitions = range(settings.partitions)
         extents = await log.extents(topic, partitions)
-        reader = await cleanup.enter_async_context(open_reader(log))
         inbox, tasks = Inbox(topic), Tasks()
-        lookups = Lookups(log, self._names, inbox, tasks)
+        lookups = Lookups(owners, inbox, tasks)
         cleanup.push_async_callback(lookups.close)
         cleanup.push_async_callback(tasks.close)
         cleanup.callback(inbox.end, partitions, ClientClosed())
@@ -147,7 +153,8 @@ class Client(Connected[Link]):
         requests = Requests(log, self._names.journal, reader, tasks)
         chunks = ChunkFeeds(log, self._names.chunks, reader, lookups.reader, tasks)
         schema_id = ids.get(self._names.turns)
-        return Link(log, self._names, settings, inbox, lookups, requests, chunks, tasks, schema_id)
+        parts = owners, inbox, lookups, requests, chunks, tasks
+        return Link(log, self._names, settings, *parts, schema_id)
 
     def _linked(self) -> Link:
         if self._link is None and self._closed:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,9 @@ from drainline.protocol.events import (
 )
 from drainline.wire import turns
 
+_SECOND_LOOK = 0.5
+"""Seconds. The turn may have been sent since it was looked up."""
+
 
 class _Lead:
     """Where the turn's events are expected: in a known slot, or in one that a search finds."""
@@ -34,15 +37,18 @@ class _Lead:
         self._link = link
         self._source = source if isinstance(source, Slot) else OnDemand(link.tasks, source)
         self._review: OnDemand[set[str]] | None = None
+        self.never_sent = False
 
     async def slot(self) -> Slot:
-        return self._source if isinstance(self._source, Slot) else await self._source.result()
+        slot = self._source if isinstance(self._source, Slot) else await self._source.result()
+        self.never_sent = slot.never_sent
+        return slot
 
-    async def over(self) -> set[str]:
+    async def over(self, session: str, turn_id: str) -> set[str]:
         """The ids of events that are not final, which the search found too late to matter."""
         if isinstance(self._source, Slot):
             return set()
-        review = partial(self._link.lookups.over, await self.slot())
+        review = partial(self._link.lookups.over, session, turn_id, await self.slot())
         self._review = self._review or OnDemand(self._link.tasks, review)
         return await self._review.result()
 
@@ -92,7 +98,7 @@ class TurnHandle:
         async with self._within(timeout):
             while True:
                 lead = self._lead
-                slot, over = await lead.slot(), await lead.over()
+                slot, over = await lead.slot(), await lead.over(self.session, self.id)
                 for event in slot.pauses():
                     if event.event_id not in self._told and event.event_id not in over:
                         self._told.add(event.event_id)
@@ -100,6 +106,25 @@ class TurnHandle:
                 if lead is self._lead and self._outcome is not None:
                     return self._outcome
                 await (self._advance(lead) if slot.settled else slot.news())
+
+    async def known(self) -> bool | None:
+        """Whether a turn of this id has been sent to the session. None if no worker can say.
+
+        False means that its owner has read all that was sent before this call. A turn is
+        forgotten once it has left both the dedup window and the completions topic.
+        """
+        check_process(self._link.tasks.process)
+        if not self._by_id or self._outcome is not None or self._failure is not None:
+            return True
+        where = await self._link.lookups.locate(self.session, self.id)
+        if where and where.seen:
+            return True
+        slot = await self._lead.slot()
+        if where and slot.event is None:
+            await self._link.lookups.read_rejections(self.session, slot.partition, where)
+        if slot.event is not None:
+            return True
+        return False if where and where.is_latest else None
 
     async def signal(
         self,
@@ -152,7 +177,11 @@ class TurnHandle:
             async with asyncio.timeout(_seconds(timeout)):
                 yield
         except TimeoutError:
-            raise ResultTimeout(self._link.names.pool, self.session, self.id) from None
+            known = None if self._by_id else True
+            if self._lead.never_sent:
+                with suppress(TimeoutError):
+                    known = await asyncio.wait_for(self.known(), _SECOND_LOOK)
+            raise ResultTimeout(self._link.names.pool, self.session, self.id, known) from None
 
     async def _advance(self, lead: _Lead) -> None:
         """Take one step towards the outcome. Several callers may be here at once."""

@@ -30,6 +30,10 @@ class Slot:
     def __init__(self, session: _Session, partition: int, offset: int | None) -> None:
         self.partition, self.offset = partition, offset
         self.event: Completion | None = None
+        self.never_sent = False
+        """When it was looked up, the owner had read all input, and did not know the id."""
+        self.unsearched = False
+        """It was open when it was looked up, and may lack earlier events that are not final."""
         self._session = session
         self._pauses: dict[int, Completion] = {}
         self._error: DrainlineError | None = None

@@ -9,6 +9,7 @@ from drainline.client.requests import Requests
 from drainline.client.tasks import Tasks
 from drainline.ports import Log
 from drainline.protocol.control.state import Settings
+from drainline.reading.owners import Owners
 from drainline.wire.names import Names
 
 
@@ -17,6 +18,7 @@ class Link:
     log: Log
     names: Names
     settings: Settings
+    owners: Owners
     inbox: Inbox
     lookups: Lookups
     requests: Requests

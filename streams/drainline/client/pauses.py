@@ -24,7 +24,7 @@ TELLING = (Wait, Answer, Cut, Signal, Cancel, Start, Result, Finish)
 
 def retold(state: PartitionState, contents: Contents, offset: int) -> list[Entry]:
     """Entries that tell as much of a turn as its own did, which a trim may have deleted."""
-    turn = state.turns.get(offset)
+    turn = contents.open_turn(state, offset)
     if turn is None:
         return [Finish(offset, "", 0, 0)]
     cancels = [Cancel(offset)] if turn.cancelled else []

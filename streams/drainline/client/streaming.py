@@ -52,6 +52,12 @@ class Stream:
         self._count = self._skip = 0
         self._narrowed = False
         """It began at a time, which a clock or a retry can put after the first record."""
+        self._lowest = 0
+        """The input offset of the run that it began at."""
+        self._end: tuple[int, int] | None = None
+        """A run's input offset, and the offset that the owner says its chunks are below."""
+        self._horizon = 0
+        """It began at the present, which is too late for a turn that ended by this time."""
         if after is not None:
             found = _CURSOR.fullmatch(after.strip()) if isinstance(after, str) else None
             if found is None or found[0] != self._cursor(int(found[1]), int(found[2])):
@@ -64,7 +70,7 @@ class Stream:
         outcome: Callable[[Callable[[], None]], Coroutine[Any, Any, Completion]],
     ) -> AsyncGenerator[Chunk, None]:
         """`outcome` calls back whenever `span` may have changed: a duplicate's does."""
-        feeds, tail = self._link.chunks, self._tail
+        tail = self._tail
         ending = self._link.tasks.spawn(outcome(tail.wake.set))
         ending.add_done_callback(lambda _: tail.wake.set())
         try:
@@ -77,10 +83,11 @@ class Stream:
                     await self._seek(followed)
                 elif final is None and ending.done():
                     final = await join(ending)
-                    # A worker flushes its chunks before it commits the outcome.
-                    tail.until = (await feeds.extent(tail.partition)).end
-                elif final is not None and tail.position >= (tail.until or 0):
-                    break
+                    await self._aim_at(final)
+                elif tail.until is not None and tail.position >= tail.until:
+                    if final is not None:
+                        break
+                    await tail.wake.wait()
                 else:
                     for chunk in self._number(await self._read(followed, final)):
                         yield chunk
@@ -94,10 +101,50 @@ class Stream:
     async def _seek(self, span: Span) -> None:
         feeds, tail = self._link.chunks, self._tail
         position = span.position if self._first is None else self._first
-        self._narrowed = position is None and span.since is not None
+        self._narrowed, self._lowest, self._end, tail.until = False, span.lowest, None, None
+        self._horizon = 0
+        if span.position is None:
+            found = await self._ask_the_owner(span)
+            position = found if position is None else position
         if position is None and span.since is not None:
+            self._narrowed = True
             position = await feeds.offset_at(tail.partition, max(0, span.since - SKEW_MS))
         tail.position = position or 0
+
+    async def _ask_the_owner(self, span: Span) -> int | None:
+        """Where the turn's chunks can begin, if it knows."""
+        feeds, tail = self._link.chunks, self._tail
+        present = feeds.passed(tail.partition) or (await feeds.extent(tail.partition)).stable
+        where = await self._link.lookups.locate(self._session, self._turn_id)
+        if where is None:
+            return None
+        seen, turn = where.seen, where.turn
+        if seen is None or seen.offset < span.lowest:
+            self._horizon = where.horizon
+            return present
+        since = turn.chunks_since if turn else seen.chunks_since
+        if not since or not span.covers(seen.offset):
+            return None
+        if turn is not None and not turn.attempt:
+            return present
+        if turn is None and seen.chunks_end is not None:
+            self._end = seen.offset, seen.chunks_end
+            tail.until = seen.chunks_end if seen.root < 0 else None  # Or a retry may follow.
+            if not seen.chunks_end:
+                return present
+        self._narrowed, self._lowest = self._first is None, seen.offset
+        position = await feeds.offset_at(tail.partition, since)
+        # It is past them only if the brokers stamp the topic with a clock of their own.
+        return None if self._end and position >= self._end[1] else position
+
+    async def _aim_at(self, final: Completion) -> None:
+        tail = self._tail
+        if final.finished_at <= self._horizon and self._first is None:
+            tail.position = 0
+        if self._end is not None and self._end[0] == final.offset:
+            tail.until = self._end[1]
+        else:  # A worker flushes its chunks before it commits the outcome.
+            tail.until = (await self._link.chunks.extent(tail.partition)).end
 
     async def _read(self, span: Span, final: Completion | None) -> Iterator[chunks.Item]:
         tail = self._tail
@@ -114,7 +161,7 @@ class Stream:
             batch = self._decode(record)
             if batch is None or batch.turn_id != self._turn_id or not span.covers(batch.offset):
                 continue
-            if self._narrowed and (batch.sequence or (batch.keep and span.lowest < batch.offset)):
+            if self._narrowed and (batch.sequence or (batch.keep and self._lowest < batch.offset)):
                 tail.position, self._narrowed = 0, False
                 break
             self._narrowed = False

@@ -17,7 +17,7 @@ from drainline.client.transcript import Chunk
 from drainline.errors import ClientClosed
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import QUEUE, Completion
-from drainline.reading.sessions import SessionView
+from drainline.reading.sessions import PAGE, SessionRow, SessionView
 from drainline.reading.turns import TurnFilters, TurnRow
 
 T = TypeVar("T")
@@ -98,6 +98,10 @@ class SyncTurnHandle:
     def waiting(self, timeout: Duration | None = None) -> Completion:
         """See `TurnHandle.waiting`."""
         return self._client._portal.call(lambda _: self._handle.waiting(timeout))
+
+    def known(self) -> bool | None:
+        """See `TurnHandle.known`."""
+        return self._client._portal.call(lambda _: self._handle.known())
 
     def signal(
         self,
@@ -215,9 +219,17 @@ class SyncClient:
 
         return SyncTurnHandle(self, self._portal.call(find))
 
-    def session(self, id: str, /) -> SessionView:
+    def session(
+        self, id: str, /, *, last: int | None = None, before: int | None = None
+    ) -> SessionView:
         """See `Client.session`."""
-        return self._portal.call(lambda client: client.session(id))
+        return self._portal.call(lambda client: client.session(id, last=last, before=before))
+
+    def sessions(
+        self, *, prefix: str = "", after: str | None = None, limit: int = PAGE
+    ) -> list[SessionRow]:
+        """See `Client.sessions`."""
+        return self._portal.call(lambda c: c.sessions(prefix=prefix, after=after, limit=limit))
 
     def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
         """See `Client.turns`."""

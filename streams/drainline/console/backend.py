@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Request
@@ -26,7 +26,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _TIMELINES, _SEARCHES = 16, 256
-_KEPT = 30.0
+_KEPT, _ASKING = 30.0, 1.0
 
 
 class Backend:
@@ -44,7 +44,7 @@ class Backend:
         return self.desk.control.failure or self.client.failure
 
     async def status(self) -> status.Status:
-        return await status.look(self.desk.log, self.desk.names, self.desk.control, self.frontiers)
+        return await status.look(self.desk.owners, self.frontiers)
 
     async def timeline(self, session: str, whole: bool) -> Timeline:
         key = session, whole
@@ -53,14 +53,21 @@ class Backend:
         self._timelines.put(key, timeline)
         return timeline
 
-    async def result(self, session: str, turn_id: str, wait: Duration) -> Completion | None:
-        """A search of the log outlives a short wait, so polling goes on with the same handle."""
+    async def result(self, session: str, turn_id: str, wait: Duration) -> Completion | bool | None:
+        """The outcome, or else whether the turn is known.
+
+        A search of the log outlives a short wait, so polling goes on with the same handle.
+        """
         handle = self._searches.take((session, turn_id)) or self.client.turn(session, turn_id)
         try:
             return await handle.result(wait)
-        except ResultTimeout:
-            self._searches.put((session, turn_id), handle)
-            return None
+        except ResultTimeout as timeout:
+            known = timeout.known
+        with suppress(TimeoutError):
+            if known is None:
+                known = await asyncio.wait_for(handle.known(), _ASKING)
+        self._searches.put((session, turn_id), handle)
+        return known
 
 
 class _ExpiringCache(Generic[K, V]):

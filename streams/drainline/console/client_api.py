@@ -14,7 +14,7 @@ from drainline.console.replies import Reply
 from drainline.errors import InvalidInput, ResultTimeout
 from drainline.protocol.durations import to_seconds
 from drainline.protocol.events import Completion
-from drainline.reading.sessions import SessionView
+from drainline.reading.sessions import PAGE, SessionRow, SessionView
 
 router = APIRouter(prefix="/v1", tags=["clients"], dependencies=[Depends(as_client)])
 
@@ -25,10 +25,12 @@ Wait = Annotated[str, Query(description="How long to wait for the outcome, such 
 
 @dataclass
 class Pending:
-    """The turn has no final outcome yet. It goes on."""
+    """The turn has no final outcome yet."""
 
     session: str
     turn_id: str
+    known: bool | None = True
+    """False if nobody has sent it, and null if no worker could say."""
 
 
 @router.post("/turns", response_model=Completion, responses={202: {"model": Pending}})
@@ -46,7 +48,9 @@ async def submit(pool: Pool, turn: bodies.Submit, wait: Wait = "0s") -> Reply:
 async def result(pool: Pool, session: str, turn_id: str, wait: Wait = "30s") -> Reply:
     """The final outcome. A turn that failed is a 200 too: look at `outcome`."""
     done = await pool.result(session, turn_id, _seconds(wait))
-    return Reply(done) if done else Reply(Pending(session, turn_id), 202)
+    return (
+        Reply(done) if isinstance(done, Completion) else Reply(Pending(session, turn_id, done), 202)
+    )
 
 
 @router.post("/turns/signal", response_model=Delivery)
@@ -82,9 +86,19 @@ async def stream(
 
 
 @router.get("/session", response_model=SessionView)
-async def session(pool: Pool, session: str) -> Reply:
-    """A session's committed state, history and open turns."""
-    return Reply(await pool.client.session(session))
+async def session(
+    pool: Pool, session: str, last: int | None = None, before: int | None = None
+) -> Reply:
+    """A session's state, open turns and history, or its `last` items `before` an index."""
+    return Reply(await pool.client.session(session, last=last, before=before))
+
+
+@router.get("/sessions", response_model=list[SessionRow])
+async def sessions(
+    pool: Pool, prefix: str = "", after: str | None = None, limit: int = PAGE
+) -> Reply:
+    """Sessions in the order of their ids. Go on `after` the last."""
+    return Reply(await pool.client.sessions(prefix=prefix, after=after, limit=limit))
 
 
 def _seconds(wait: str) -> float:

@@ -32,6 +32,11 @@ async def follow(turn: TurnHandle, chunks: AsyncGenerator[Chunk, None]) -> Async
                 data = {"data": chunk.data, "step": chunk.step}
                 await events.put(_event("reset" if chunk.reset else "chunk", data, chunk.cursor))
 
+    async def keep_open() -> None:
+        while True:
+            await asyncio.sleep(_QUIET)
+            await events.put(format_sse_event(comment="waiting"))
+
     async def tell_all() -> None:
         try:
             async with asyncio.TaskGroup() as group:
@@ -43,16 +48,20 @@ async def follow(turn: TurnHandle, chunks: AsyncGenerator[Chunk, None]) -> Async
             await events.put(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
 
     telling = asyncio.create_task(tell_all())
+    keeping = asyncio.create_task(keep_open())
     try:
         yield format_sse_event(retry=1000)
         while True:
-            try:
-                event = await asyncio.wait_for(events.get(), _QUIET)
-            except TimeoutError:
-                event = format_sse_event(comment="waiting")
+            event, ready = await events.get(), []
+            while isinstance(event, bytes):
+                ready.append(event)
+                if events.empty():
+                    break
+                event = events.get_nowait()
+            if ready:
+                yield b"".join(ready)  # A server that is behind catches up with fewer writes.
             if not isinstance(event, bytes):
                 break
-            yield event
         if isinstance(event, ClusterError | ClientClosed):
             yield format_sse_event(comment=str(event).encode("ascii", "replace").decode())
         elif isinstance(event, DrainlineError):
@@ -61,6 +70,7 @@ async def follow(turn: TurnHandle, chunks: AsyncGenerator[Chunk, None]) -> Async
             raise event
     finally:
         telling.cancel()
+        keeping.cancel()
 
 
 def _event(name: str, data: object, id: str | None = None) -> bytes:

@@ -82,7 +82,7 @@ async def inbox(pool: Pool, skip: Annotated[int, Query(ge=0)] = 0, limit: Limit 
 async def timeline(pool: Pool, session: str, whole: bool = False) -> Reply:
     """A session's recent turns, calls and owners. `whole` reads all that the journal has."""
     found, desk = await pool.timeline(session, whole), pool.desk
-    turns, state = found.open_turns(), found.state
+    turns, state = found.own_turns(), found.state
     needs = needs_of(desk.names.pool, found, desk.control.state, turns[0]) if turns else Needs()
     listed = [describe(state, turn) for turn in turns[:_OPEN_LISTED]]
     moments = list(found.moments)

@@ -8,8 +8,8 @@ from drainline.demo.stage import Stage
 from drainline.ops.status import PartitionStatus, read_status
 from drainline.ports import Log
 from drainline.protocol.events import Completion
-from drainline.protocol.frontier import TurnSummary
 from drainline.reading.scan import open_reader, scan
+from drainline.reading.sessions import SessionTurn
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
@@ -45,7 +45,7 @@ class Observer:
     async def show_call(self, session: str, order: str, worker: str) -> None:
         """Wait until that worker is inside the call to the bank."""
 
-        async def probe() -> list[TurnSummary]:
+        async def probe() -> list[SessionTurn]:
             calling = self._stage.is_calling(worker, order)
             return (await self._client.session(session)).open_turns if calling else []
 

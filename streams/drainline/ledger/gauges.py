@@ -6,7 +6,16 @@ from collections.abc import Iterator, Sequence
 from drainline.ops.versions import versions_in_use
 from drainline.ports import Log
 from drainline.protocol.control.state import ControlState
-from drainline.protocol.state import HELD, PARKED, QUEUED, RUNNING, UNRESOLVED, PartitionState
+from drainline.protocol.frontier import LIMITS_LISTED
+from drainline.protocol.state import (
+    DEFERRED,
+    HELD,
+    PARKED,
+    QUEUED,
+    RUNNING,
+    UNRESOLVED,
+    PartitionState,
+)
 from drainline.reading.unread import unread_offsets
 from drainline.telemetry import metrics
 from drainline.telemetry.metrics import Sample
@@ -44,10 +53,13 @@ def _of_pool(control: ControlState) -> Iterator[Sample]:
 def _of_partition(state: PartitionState, now: int) -> Iterator[Sample]:
     turns, where = state.turns.values(), [state.partition]
     counts = Counter(turn.status for turn in turns)
-    for status in (HELD, QUEUED, RUNNING, PARKED, UNRESOLVED):
+    counts[DEFERRED] = len(state.backlog)
+    for status in (DEFERRED, HELD, QUEUED, RUNNING, PARKED, UNRESOLVED):
         yield Sample(metrics.OPEN, counts[status], [*where, status])
-    oldest = next((turn.admitted_at for turn in turns), now)
+    oldest = min((turn.admitted_at for turn in turns), default=now)
     yield Sample(metrics.OLDEST_OPEN, max(0, now - oldest) / 1000, where)
     yield Sample(metrics.UNRESOLVED, sum(t.pending for t in turns if t.status == UNRESOLVED), where)
+    for limit, count in Counter(t.limit for t in turns if t.limit).most_common(LIMITS_LISTED):
+        yield Sample(metrics.LIMITED, count, [*where, limit])
     yield Sample(metrics.LOST, sum(end - start for start, end in state.lost), where)
     yield Sample(metrics.OWNED, state.owner is not None, where)

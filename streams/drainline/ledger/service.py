@@ -27,6 +27,7 @@ from drainline.protocol.state import PartitionState
 from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.clock import now_ms
 from drainline.reading.control import Control
+from drainline.reading.owners import Owners
 from drainline.reading.scan import open_reader
 from drainline.telemetry.probes import Vitals
 from drainline.wire import registry
@@ -113,7 +114,7 @@ async def _serve(
                 ),
                 pace(log, names, control, now_ms),
                 keep_trimming(
-                    Desk(log, names, control),
+                    Desk(log, names, control, Owners(control)),
                     now_ms,
                     lambda: current.positions() if current else {},
                 ),

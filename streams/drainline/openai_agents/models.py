@@ -98,7 +98,7 @@ class RecordedModel(Model):
 
         self._models.replayed = True
         try:
-            return _restored(await self._steps.step("model", ask))
+            return _restored(await self._steps.step("model", ask, limit=self._models.run.limit))
         except StepFailed as failed:
             if not failed.error.startswith(f"{Advised.__name__}: "):
                 raise

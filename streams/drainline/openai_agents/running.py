@@ -19,6 +19,7 @@ from agents.run_internal.model_provider_lifecycle import _normalize_run_config_f
 from pydantic_core import to_jsonable_python
 
 from drainline.authoring import values
+from drainline.authoring.limit import Limit, check_cost
 from drainline.authoring.pool import Pool
 from drainline.authoring.runs import AgentRun, per_turn
 from drainline.authoring.steps import Steps
@@ -42,6 +43,7 @@ def add_agent(
     effects: Effects = (),
     stream: bool = True,
     context: Callable[[Turn], Any] | None = None,
+    limit: Limit | None = None,
 ) -> None:
     """Make an agent the pool's handler. The input is its prompt.
 
@@ -52,11 +54,15 @@ def add_agent(
     marked, names = tools.effects, tool_names(reached, tools)
     if not any(each.mcp_servers for each in reached):
         tools.require(names)
+    if limit is not None:
+        check_cost(limit, 1, "model")
 
     @pool.handler
     async def handle(turn: Turn) -> Any:
         text, made = prompt_in(turn.input), await context_for(turn)
-        done = await run_agent(turn, agent, text, effects=marked, stream=stream, context=made)
+        done = await run_agent(
+            turn, agent, text, effects=marked, stream=stream, limit=limit, context=made
+        )
         if isinstance(output := done.final_output, str):
             return output
         to_jsonable_python(output, fallback=refuse_unkept)
@@ -71,12 +77,13 @@ async def run_agent(
     effects: Effects = (),
     stream: bool = True,
     history: bool = True,
+    limit: Limit | None = None,
     **options: Any,
 ) -> RunResult:
     """Run an agent inside your own handler. `options` go to `Runner.run`.
 
     It takes the turn or `turn.scope(name)`. With `history=False`, a run neither reads
-    `turn.history` nor adds to it.
+    `turn.history` nor adds to it. Each call of the model waits for `limit`.
     """
     if options.get("session") is not None:
         raise InvalidInput("The conversation is kept in turn.history. Leave `session` out.")
@@ -84,6 +91,7 @@ async def run_agent(
     asked = ItemHelpers.input_to_new_input_list(prompt)
     own = context.context if isinstance(context, RunContextWrapper) else context
     run = AgentRun(turn, "history" if history else None, _text_of(asked), own)
+    run.limit = limit
     if IN_A_TOOL.get():  # It is part of the tool's step, which must not change the history.
         if tools.effects:
             raise InvalidInput("A run inside a tool has no effects of its own. List that tool.")

@@ -40,7 +40,12 @@ class AuditEvent:
 async def read_audit(log: Log, names: Names, since: int = 0) -> list[AuditEvent]:
     """The events from `since` (epoch ms) on. Clocks interleave the logs, but reorder none."""
     decisions: list[Decision] = []
-    async with open_control(log, names, decisions.append) as control, open_reader(log) as reader:
+
+    def note(decision: Decision) -> None:
+        if decision.command is None or decision.command.state is None:  # Not a snapshot.
+            decisions.append(decision)
+
+    async with open_control(log, names, note) as control, open_reader(log) as reader:
         extents = await settle(log, names.journal, range(control.state.settings.partitions))
         # After the extents, so that every writer below them has said hello.
         await control.refresh()

@@ -17,6 +17,7 @@ from drainline.protocol.policy import SESSION
 from drainline.reading.control import Control
 from drainline.reading.frontiers import Frontiers
 from drainline.reading.journal import Journal
+from drainline.reading.owners import Owners
 from drainline.reading.scan import open_reader
 from drainline.wire import control as codec
 from drainline.wire.names import Names
@@ -58,6 +59,7 @@ class Desk:
     log: Log
     names: Names
     control: Control
+    owners: Owners
 
     async def send(self, command: Command) -> Decision:
         """The log's order decides, so even a command that looks hopeless is sent and recorded."""
@@ -99,7 +101,7 @@ class Desk:
             scopes = [(r.scope.kind, r.scope.name) for r in state.restrictions.values()]
             # A plain producer can cordon any session, and that must be possible to lift.
             if read.action != "uncordon" or (SESSION, read.session) not in scopes:
-                await require_session(self.log, self.names, state.settings.partitions, read.session)
+                await require_session(self.owners, read.session)
         return read
 
 

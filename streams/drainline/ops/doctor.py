@@ -13,7 +13,7 @@ from drainline.ops.diagnosis import Diagnosis
 from drainline.ops.diagnosis import Finding as Finding
 from drainline.ops.init import compare, plan, terms_of
 from drainline.ops.rights import lack_to_fence, lacking_later
-from drainline.ops.status import Status, judge_ledger, look
+from drainline.ops.status import Status, judge_ledger, look_once, paused_input
 from drainline.ops.versions import stranded
 from drainline.ports import Unavailable
 from drainline.protocol import levels
@@ -21,9 +21,7 @@ from drainline.protocol.durations import describe
 from drainline.protocol.evidence import some
 from drainline.reading.clock import now_ms
 from drainline.reading.control import Control, open_control
-from drainline.reading.frontiers import Frontiers
 from drainline.reading.health import hanging_transactions, lost_topic
-from drainline.reading.scan import open_reader
 from drainline.wire.names import Names
 from drainline.wire.topics import ROLES
 
@@ -178,9 +176,7 @@ class _Examination:
             return
         for sentence in await hanging_transactions(log, names, count, self.now):
             yield Finding("transactions", sentence)
-        async with open_reader(log) as reader:
-            frontiers = Frontiers(log, reader, names, count)
-            status = await look(log, names, self.control, frontiers, self.now)
+        status = await look_once(self.control, self.now)
         for finding in self._of_status(status):
             yield finding
         serving = any(worker.state == "serving" for worker in status.workers)
@@ -223,6 +219,7 @@ class _Examination:
                 "MODULE:POOL`, or uncordon one.",
             )
         yield from (Finding("workers", each) for each in stranded(pool, status.versions))
+        yield from (Finding("workers", each) for each in paused_input(status.partitions))
         for each in status.partitions:
             if each.lost:
                 count = some(sum(end - start for start, end in each.lost), "input offset")

@@ -67,7 +67,11 @@ async def init_pool(
     async with KafkaLog(connection, names) as log:
         admin = log.admin()
         topics = plan(pool, partitions).topics
-        found = await admin.layouts([topic.name for topic in topics])
+        # A pool that is not upgraded may have no rights on the topics of later levels.
+        oldest = plan_for(pool, 1, REPLICATION, levels.FIRST).topics
+        found = await admin.layouts([topic.name for topic in oldest])
+        if names.control not in found:
+            found = await admin.layouts([topic.name for topic in topics])
         first = [topic for topic in topics if topic.name == names.control]
         # For all of a new pool, so that a cluster that cannot hold it is left as it was.
         terms = {} if names.control in found else await terms_of(admin, topics, found)
@@ -78,6 +82,7 @@ async def init_pool(
         async with open_control(log, names, initialised=False) as control:
             await _refuse_ruins(log, names, control, found)
             if new := control.state.recorded is None:
+                found = await admin.layouts([topic.name for topic in topics])
                 count = _count(names, partitions, found)
                 command = _command(count, format, min_workers)
                 command.schema_registry = True if log.registry else None
@@ -193,13 +198,14 @@ def _check(command: Command) -> Settings:
 
 def _count(names: Names, asked: int | None, found: Mapping[str, Layout]) -> int:
     """The count can never change, so do not record one that an admin's topics contradict."""
-    counts = {name: layout.partitions for name, layout in found.items() if name != names.control}
+    single = names.control, names.limits
+    counts = {name: layout.partitions for name, layout in found.items() if name not in single}
     count = asked or counts.get(names.turns) or next(iter(counts.values()), DEFAULT_PARTITIONS)
     for name, actual in counts.items():
         if actual != count:
             raise InvalidInput(
                 f"{name} exists with {actual} partitions, but the pool would have {count}. Give "
-                "--partitions and all of its topics but the control topic the same count."
+                "--partitions and all of its topics but control and limits the same count."
             )
     return _check(_command(count, None, None)).partitions
 

@@ -23,7 +23,6 @@ from drainline.protocol.homes import home
 from drainline.protocol.images import images_of
 from drainline.protocol.limits import check_id
 from drainline.protocol.orders import IMPORT
-from drainline.protocol.state import PartitionState
 from drainline.reading.journal import Journal
 from drainline.reading.scan import open_reader
 from drainline.store import open_store
@@ -31,7 +30,7 @@ from drainline.store.cells import WriteThrough
 from drainline.wire import exports
 from drainline.wire.journal import encode_image
 
-_ANONYMOUS = re.compile(r"@\d+:\d+").fullmatch
+_ANONYMOUS = re.compile(r"@\d+:\d+|\s+").fullmatch
 
 
 async def export(desk: Desk, file: BinaryIO, sessions: Sequence[str] | None, now: int) -> int:
@@ -49,7 +48,7 @@ async def export(desk: Desk, file: BinaryIO, sessions: Sequence[str] | None, now
             cells = WriteThrough(store, partition)
             journal = Journal(desk.log, desk.names, partition, named, cells)
             state = (await journal.catch_up(patient=True)).state
-            await _check_at_rest(desk, state, named)
+            await _check_at_rest(desk, journal, named)
             cells.save()
             if missing := sorted(s for s in named or () if not journal.contents.knows(s)):
                 raise InvalidInput(f"There is no session {missing[0]!r}. Check its id.")
@@ -86,13 +85,13 @@ async def take_in(
         return await ordering.deliver(desk, orders(exports.read(copy)))
 
 
-async def _check_at_rest(desk: Desk, state: PartitionState, named: set[str] | None) -> None:
+async def _check_at_rest(desk: Desk, journal: Journal, named: set[str] | None) -> None:
     """An open turn cannot move, because its effects' keys would change."""
-    for session, queue in state.queues.items():
-        if named is None or session in named:
-            turn = next(iter(queue.values()))
+    state = journal.state
+    for turn in journal.open_turns():
+        if named is None or turn.session in named:
             raise InvalidInput(
-                f"Session {session!r} cannot be exported: its turn {turn.turn_id!r} is open "
+                f"Session {turn.session!r} cannot be exported: its turn {turn.turn_id!r} is open "
                 f"({turn.status}). Stop its clients, and let its turns end or cancel them."
             )
     async with open_reader(desk.log) as reader:
@@ -126,4 +125,6 @@ def _portable(pieces: Iterable[Image], token: int, now: int) -> Image:
 
 def _pieces(image: Image) -> list[Image]:
     Contents(cells := MemoryCells()).install(image)
-    return [replace(piece, token=image.token) for piece in images_of(cells.scan(b""))] or [image]
+    return [replace(piece, token=image.token) for piece in images_of(cells.scan(SESSIONS))] or [
+        image
+    ]

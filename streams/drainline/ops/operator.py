@@ -43,7 +43,8 @@ from drainline.protocol.limits import check_id, clip
 from drainline.protocol.orders import DELETE
 from drainline.reading.clock import cutoff, now_ms
 from drainline.reading.control import open_control
-from drainline.reading.sessions import SessionView, read_session
+from drainline.reading.owners import open_owners
+from drainline.reading.sessions import PAGE, SessionRow, SessionView, list_sessions, read_session
 from drainline.reading.turns import Scoped, TurnFilters, TurnRow, find_turns, scoped
 
 
@@ -225,10 +226,10 @@ class Operator(Connected[Desk]):
     async def turns(self, **filters: Unpack[TurnFilters]) -> list[TurnRow]:
         """Finished turns, oldest first, then open ones. See `TurnFilters`."""
         desk = self._linked()
-        return await find_turns(desk.log, desk.names, await desk.control.refresh(), **filters)
+        return await find_turns(desk.owners, **filters)
 
     async def why(self, session: str) -> Explanation:
-        """What a session is doing or waiting for. This folds its partition's journal."""
+        """What a session is doing or waiting for."""
         return await explain(self._linked(), session)
 
     async def audit(self, *, since: Duration | None = None) -> list[AuditEvent]:
@@ -236,14 +237,21 @@ class Operator(Connected[Desk]):
         start = 0 if since is None else cutoff(since)
         return await read_audit(self._linked().log, self._names, start)
 
-    async def session(self, session: str, /) -> SessionView:
+    async def session(
+        self, session: str, /, *, last: int | None = None, before: int | None = None
+    ) -> SessionView:
         """A session's committed state, history and open turns. An unknown id is an error."""
         desk = self._linked()
-        count = desk.control.state.settings.partitions
-        view = await read_session(desk.log, desk.names, count, check_id(session, "session id"))
+        view = await read_session(desk.owners, session, last, before)
         if view.used_at is None and not view.open_turns:
-            await require_session(desk.log, desk.names, count, session)
+            await require_session(desk.owners, session)
         return view
+
+    async def sessions(
+        self, *, prefix: str = "", after: str | None = None, limit: int = PAGE
+    ) -> list[SessionRow]:
+        """See `Client.sessions`."""
+        return await list_sessions(self._linked().owners, prefix, after, limit)
 
     async def export_sessions(self, file: File, sessions: Iterable[str] | None = None) -> int:
         """Write these sessions, or all, as JSON Lines, and return how many. None may be busy."""
@@ -276,7 +284,8 @@ class Operator(Connected[Desk]):
 
     async def _open(self, log: Log, cleanup: AsyncExitStack) -> Desk:
         control = await cleanup.enter_async_context(open_control(log, self._names))
-        return Desk(log, self._names, control)
+        owners = await cleanup.enter_async_context(open_owners(control))
+        return Desk(log, self._names, control, owners)
 
 
 def desk_of(operator: Operator) -> Desk:

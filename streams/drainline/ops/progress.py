@@ -125,7 +125,9 @@ def _meant(drain: Restriction, state: ControlState) -> list[str]:
     if drain.scope.kind == VERSION:
         of_version = (p for p in state.processes.values() if p.version == drain.scope.name)
         return [p.process for p in of_version if not p.gone or p.left_at > drain.created_at]
-    covered = [state.processes[process] for process in drain.scope.processes]
+    covered = [
+        state.processes[process] for process in drain.scope.processes if process in state.processes
+    ]
     newest = max(covered, key=lambda each: each.started_at, default=None)
     return [
         each.process

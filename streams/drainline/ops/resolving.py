@@ -14,6 +14,7 @@ from drainline.protocol.decide.admission import unknown_turn
 from drainline.protocol.homes import home
 from drainline.protocol.state import QUEUED, RUNNING, UNRESOLVED, OpenTurn
 from drainline.reading.journal import Journal, read_open_turns
+from drainline.reading.owners import Excerpt
 from drainline.wire import control as codec
 
 _NO_FENCE = (
@@ -66,7 +67,7 @@ class Resolution:
 
 
 def unknown_effects(
-    pool: str, journal: Journal, control: ControlState, turn: OpenTurn
+    pool: str, journal: Journal | Excerpt, control: ControlState, turn: OpenTurn
 ) -> list[UnknownEffect]:
     trace, effects = journal.contents.trace(turn), []
     cut_short = f"the deadline of drain {turn.stopped_by} passed" if turn.stopped_by else None

@@ -13,7 +13,7 @@ from drainline.ops.sessions import records
 from drainline.ports import Outgoing
 from drainline.protocol.decide.admission import unknown_turn, why_no_retry
 from drainline.protocol.durations import Duration
-from drainline.protocol.entries import Admit, Dismiss
+from drainline.protocol.entries import Admit, Defer, Dismiss
 from drainline.protocol.events import REJECTED, RETRIABLE, RETRY, Request
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
@@ -55,10 +55,12 @@ class _Answers(Journal):
 
     def apply(self, written: Written) -> bool:
         entry, applied = written.entry, super().apply(written)
-        if applied and isinstance(entry, Admit | Dismiss) and entry.offset in self.pending:
+        if applied and isinstance(entry, Admit | Defer | Dismiss) and entry.offset in self.pending:
             rerun = self.pending.pop(entry.offset)
             if isinstance(entry, Dismiss):
                 rerun.result, rerun.detail = REJECTED, entry.reason
+            elif isinstance(entry, Defer):
+                rerun.result, rerun.detail = ADMITTED, "It waits in the backlog."
             else:
                 rerun.result = ADMITTED
                 rerun.detail = "It is held until a cordon is lifted." if entry.held else None
@@ -86,9 +88,8 @@ async def retry_many(desk: Desk, outcome: str, since: Duration, dry_run: bool) -
             f"Turns with the outcome {outcome!r:.60} cannot be retried. "
             f"Use one of {', '.join(RETRIABLE)}."
         )
-    control = await desk.control.refresh()
     ended: dict[int, list[TurnRow]] = defaultdict(list)
-    for row in await find_turns(desk.log, desk.names, control, outcome=outcome, since=since):
+    for row in await find_turns(desk.owners, outcome=outcome, since=since):
         ended[row.partition].append(row)
     # All is read before anything is sent, so that a failure to read changes nothing.
     plans = []

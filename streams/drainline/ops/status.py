@@ -1,6 +1,8 @@
 """A pool at a glance. `dataclasses.asdict` of a `Status` is what `status --json` prints."""
 
-from dataclasses import dataclass
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
 
 from drainline.ops.remedies import UnresolvedTurn, unresolved_turns
 from drainline.ops.versions import VersionStatus, stranded, versions_in_use
@@ -12,10 +14,12 @@ from drainline.protocol.durations import describe
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import Frontier
 from drainline.protocol.policy import Scope
+from drainline.protocol.queries import TENANTS, Query
 from drainline.reading.clock import now_ms
 from drainline.reading.control import Control, open_control
 from drainline.reading.frontiers import STALE_AFTER_MS, Frontiers
 from drainline.reading.health import hanging_transactions, lost_topic
+from drainline.reading.owners import Owners, open_owners
 from drainline.reading.scan import open_reader
 from drainline.wire.names import Names
 
@@ -38,6 +42,12 @@ class PartitionStatus:
     """Offsets that the owner had yet to read. Other producers' transaction markers count too."""
     age_ms: int | None = None
     stale: bool = True
+    backlog: int | None = None
+    """Turns that were read, and wait to be admitted."""
+    tenants: dict[str, int] = field(default_factory=dict)
+    """Those with the most of them, if the owner has said."""
+    paused: bool = False
+    """The backlog is at its limit, so that no more input is read."""
 
 
 @dataclass
@@ -95,30 +105,44 @@ class Status:
     """Those that have a share of the sessions, a worker or work."""
     format: int = levels.FIRST
     """The pool's format level, which `drainline upgrade` raises."""
+    limits: dict[str, int] = field(default_factory=dict)
+    """How many turns have parked for each `Limit`."""
 
 
 async def read_status(log: Log, names: Names, *, now: int | None = None) -> Status:
     """`now` is epoch ms, to judge ages by."""
-    async with open_control(log, names) as control, open_reader(log) as reader:
-        source = Frontiers(log, reader, names, control.state.settings.partitions)
-        return await look(log, names, control, source, now)
+    async with open_control(log, names) as control:
+        return await look_once(control, now)
 
 
-async def look(
-    log: Log, names: Names, control: Control, source: Frontiers, now: int | None = None
-) -> Status:
+async def look_once(control: Control, now: int | None) -> Status:
+    async with open_owners(control) as owners, open_reader(control.log) as reader:
+        source = Frontiers(control.log, reader, control.names, owners.partitions)
+        return await look(owners, source, now)
+
+
+async def look(owners: Owners, source: Frontiers, now: int | None = None) -> Status:
     """Read the frontiers, then the control topic's end."""
+    log, names, control = owners.log, owners.names, owners.control
     count, frontiers = control.state.settings.partitions, await source.read()
     inputs = await log.extents(names.turns, range(count))
     turns_topic = await log.topic(names.turns)
     lost = await lost_topic(log, names, control.state)
     hanging = [] if lost else await hanging_transactions(log, names, count, _now(now))
+    behind = [p for p, frontier in frontiers.items() if frontier.backlog]
+    backlogs = await asyncio.gather(*(owners.ask(Query(TENANTS), p) for p in behind))
     # Last, because a drain is only drained if it is still in force after its evidence.
     state = await control.refresh()
     now = _now(now)
     partitions = [_partition(p, inputs[p], frontiers.get(p), now) for p in range(count)]
+    for p, found in zip(behind, backlogs, strict=True):
+        if found is not None:
+            partitions[p].tenants, partitions[p].paused = (
+                dict(found.facts["tenants"]),
+                found.facts["full"],
+            )
     ledger, warnings = judge_ledger(names.pool, partitions)
-    warnings = [*filter(None, [lost]), *hanging, *warnings]
+    warnings = [*filter(None, [lost]), *hanging, *warnings, *paused_input(partitions)]
     if turns_topic is not None and turns_topic.partitions > count:
         warnings.append(
             f"{names.turns} has {turns_topic.partitions} partitions, but the pool was created "
@@ -159,6 +183,7 @@ async def look(
         unresolved=unresolved,
         versions=versions,
         format=state.level,
+        limits=dict(sum((Counter(each.limited) for each in frontiers.values()), Counter())),
     )
 
 
@@ -183,7 +208,19 @@ def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> 
         unread=max(0, input.end - max(known.position, input.start)),
         age_ms=age,
         stale=age > STALE_AFTER_MS,
+        backlog=known.backlog,
     )
+
+
+def paused_input(partitions: list[PartitionStatus]) -> list[str]:
+    return [
+        f"Partition {each.partition} has a backlog of {each.backlog:,} turns, which is as far as a "
+        "worker reads ahead, so input waits there, or is rejected if none of them can run. "
+        f"Tenant {tenant!r} has {count:,} of them. Have it send less, or add workers or slots."
+        for each in partitions
+        if each.paused
+        for tenant, count in list(each.tenants.items())[:1]
+    ]
 
 
 def judge_ledger(pool: str, partitions: list[PartitionStatus]) -> tuple[str, list[str]]:

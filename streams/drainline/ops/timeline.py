@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 from drainline.ops.commanding import Desk
 from drainline.protocol import entries as e
@@ -25,8 +26,8 @@ class Moment:
     at: int | None
     """None if only a checkpoint tells of it."""
     kind: str
-    """owner, admitted, held, started, step, effect, wait, signal, cancel, parked, unresolved,
-    interrupted, finished or deleted."""
+    """owner, backlog, admitted, held, started, step, effect, wait, signal, cancel, parked,
+    unresolved, interrupted, finished or deleted."""
     summary: str
     data: str | None = None
     """An input, a result or an error, cut short."""
@@ -50,8 +51,8 @@ class Timeline(Journal):
         """False if the session had a past before the first moment."""
         self._holder: tuple[str, int] | None = None
 
-    def open_turns(self) -> list[OpenTurn]:
-        return list(self.state.queues.get(self.session, {}).values())
+    def own_turns(self) -> list[OpenTurn]:
+        return list(self.contents.open_turns(self.state, self.session))
 
     async def starting_point(self, checkpoints: Checkpoints) -> Found | None:
         extent = await checkpoints.extent()
@@ -62,21 +63,22 @@ class Timeline(Journal):
     def loaded(self) -> None:
         self.moments.clear()
         self.complete, self._holder = not self.contents.knows(self.session), None
-        for turn in self.open_turns():
+        for turn in self.own_turns():
             self._add(Moment(turn.admitted_at, "admitted", "Admitted", self._input(turn)), turn)
             for mark in self.contents.marks(turn):
                 self._add(_of_mark(mark, getattr(mark, "at", None)), turn)
 
     def apply(self, written: Written) -> bool:
         entry = written.entry
-        turn = self.state.turns.get(getattr(entry, "offset", -1))
-        mine = fold.session_of(self.state, entry) == self.session
+        open_turn = partial(self.contents.open_turn, self.state, getattr(entry, "offset", -1))
+        turn = open_turn()
+        mine = fold.session_of(self.state, entry, self.contents) == self.session
         if not super().apply(written):
             return False
         if mine or (self.moments and isinstance(entry, fold.FREEING)):
             self._note_holder(written.at, entry)
         if mine and (moment := _describe(entry, written.at)):
-            self._add(moment, self.state.turns.get(getattr(entry, "offset", -1)) or turn)
+            self._add(moment, open_turn() or turn)
         return True
 
     def _note_holder(self, at: int, entry: e.Entry) -> None:
@@ -104,6 +106,8 @@ class Timeline(Journal):
 
 def _describe(entry: e.Entry, at: int) -> Moment | None:
     match entry:
+        case e.Defer():
+            return Moment(at, "backlog", "Waits in the backlog", entry.turn.input or None)
         case e.Admit(held=True):
             return Moment(at, "held", "Held behind a cordon", entry.input or None)
         case e.Admit() | e.Unhold():
@@ -117,7 +121,8 @@ def _describe(entry: e.Entry, at: int) -> Moment | None:
         case e.Cancel():
             return Moment(at, "cancel", "A cancel arrived")
         case e.Park():
-            return Moment(at, "parked", "Parked, holding no slot")
+            why = f" for the limit {entry.limit}" if entry.limit else ""
+            return Moment(at, "parked", f"Parked{why}, holding no slot")
         case e.Unresolved():
             return Moment(at, "unresolved", "Needs reconciliation", bad=True)
         case e.Interrupt():

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from drainline.ops import remedies, versions
 from drainline.ops.commanding import Desk
@@ -15,12 +16,21 @@ from drainline.protocol.entries import Wait
 from drainline.protocol.events import RETRIABLE
 from drainline.protocol.evidence import some
 from drainline.protocol.frontier import TurnSummary, describe
-from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
-from drainline.protocol.state import HELD, PARKED, RUNNING, UNRESOLVED, OpenTurn, PartitionState
+from drainline.protocol.queries import SESSION, Query
+from drainline.protocol.replay import backoffs
+from drainline.protocol.state import (
+    DEFERRED,
+    HELD,
+    PARKED,
+    RUNNING,
+    UNRESOLVED,
+    OpenTurn,
+    PartitionState,
+)
 from drainline.protocol.trace import wait_id
 from drainline.reading.clock import now_ms
-from drainline.reading.journal import Journal
+from drainline.reading.owners import Excerpt
 from drainline.reading.turns import TurnRow, find_turns
 
 _LISTED = 10
@@ -43,11 +53,10 @@ class Explanation:
 
 
 async def explain(desk: Desk, session: str) -> Explanation:
-    """From the journal itself, so that it also answers while no ledger runs."""
+    """From the session's owner or the journal, so that it also answers while no ledger runs."""
     log, names = desk.log, desk.names
-    partition = home(check_id(session, "session id"), desk.control.state.settings.partitions)
-    journal = await Journal(desk.log, desk.names, partition, [session]).catch_up()
-    state = journal.state
+    journal = await desk.owners.read(Query(SESSION, check_id(session, "session id"), count=0))
+    state, partition = journal.state, journal.state.partition
     unread = await count_unread(log, names, partition, session, state.position)
     control = await desk.control.refresh()
     story = _Story(names.pool, session, journal, control)
@@ -56,7 +65,7 @@ async def explain(desk: Desk, session: str) -> Explanation:
         status = story.queue[0].status if story.queue else "unread"
         sentences = [*story.turns(), *story.unread(unread), *story.holder()]
     else:
-        rows = await find_turns(log, names, control, session=session, limit=1)
+        rows = await find_turns(desk.owners, session=session, limit=1)
         last = next((row for row in rows if row.finished_at is not None), None)
         status = "idle" if last or story.has_run else "unknown"
         sentences = [*story.idle(last), *story.keeper()]
@@ -69,7 +78,7 @@ async def explain(desk: Desk, session: str) -> Explanation:
 class _Story:
     pool: str
     session: str
-    journal: Journal
+    journal: Excerpt
     control: ControlState
 
     @property
@@ -80,24 +89,31 @@ class _Story:
     def has_run(self) -> bool:
         return self.journal.contents.head(self.session) is not None
 
-    @property
+    @cached_property
     def queue(self) -> list[OpenTurn]:
-        return list(self.state.queues.get(self.session, {}).values())
+        return list(self.journal.contents.open_turns(self.state, self.session))
 
     def turns(self) -> Iterator[str]:
-        admitted = [turn for turn in self.queue if turn.status != HELD]
+        admitted = [turn for turn in self.queue if turn.status not in (HELD, DEFERRED)]
         if admitted:
             yield self._head(admitted[0])
             yield from self._blockers(admitted[0])
         if behind := admitted[1:]:
             yield f"{_counted(behind)} queued behind it: a session runs one turn at a time."
-        if held := self.queue[len(admitted) :]:
+        if held := [turn for turn in self.queue if turn.status == HELD]:
             since = f"{_counted(held)} held, since {_ago(held[0].admitted_at)}"
             if self._blocked(held[0]):
                 yield f"{since}. Held turns run in order once the cordon is lifted."
             else:
                 yield f"{since}. The cordon is lifted, but no owner has acknowledged that yet."
-
+        if deferred := [turn for turn in self.queue if turn.status == DEFERRED]:
+            since = f"{_counted(deferred)} in the backlog, since {_ago(deferred[0].admitted_at)}"
+            if deferred[0] is not self.queue[0]:
+                yield f"{since}, behind those."
+            elif self._blocked(deferred[0]):
+                yield f"{since}. It goes on once the cordon is lifted."
+            else:
+                yield f"{since}. It {self._needs(deferred[0])}."
         if cancelled := [turn for turn in self.queue if turn.cancelled]:
             if cancelled[0].status == UNRESOLVED:
                 ends = "It cannot end until its effects are settled"
@@ -113,8 +129,8 @@ class _Story:
             if self.state.owner is not None:
                 yield (
                     f"Worker {self.state.parties[self.state.owner].worker} owns partition "
-                    f"{self.state.partition}. If this lasts, all its slots are busy or it has "
-                    "stalled: look at its log, or add a worker."
+                    f"{self.state.partition}. If this lasts, it has read as far ahead as it may, "
+                    f"or has stalled: run `drainline doctor {self.pool}`."
                 )
 
     def holder(self) -> Iterator[str]:
@@ -197,11 +213,7 @@ class _Story:
         if turn.status == RUNNING:
             attempt = f" (attempt {turn.attempt})" if turn.attempt > 1 else ""
             return f"{name} is running on {worker}, since {_ago(turn.started_at or 0)}{attempt}."
-        waits = f"waits for a free slot on {worker}" if worker else "waits for a worker"
-        holder = self.state.parties.get(self.state.holder(self.session) or "")
-        version = version_for(self.state, self.journal.contents, self.session)
-        if version is not None and not (holder and holder.version == version):
-            waits = f"waits for a worker of version {version}"
+        waits = self._needs(turn)
         if turn.status == UNRESOLVED:
             return f"{name} needs reconciliation, and holds the session until then."
         if turn.status == PARKED:
@@ -210,6 +222,24 @@ class _Story:
         if turn.attempt:
             return f"{name} was interrupted, and {waits} to run again."
         return f"{name} was admitted {_ago(turn.admitted_at)}, and {waits}."
+
+    def _needs(self, turn: OpenTurn) -> str:
+        """What a turn that could run waits for."""
+        holder, facts = (
+            self.state.parties.get(self.state.holder(self.session) or ""),
+            self.journal.facts,
+        )
+        version = version_for(self.state, self.journal.contents, self.session)
+        if version is not None and not (holder and holder.version == version):
+            return f"waits for a worker of version {version}"
+        if holder is None:
+            return "waits for a worker"
+        tenant = f"tenant {facts.get('tenant')!r}"
+        if facts.get("waits_for") == "tenant" and self.session not in self.state.keepers:
+            return f"waits for {tenant}, which is at its tenant_concurrency on {holder.worker}"
+        if facts.get("waits_for") == "room" and turn.status == DEFERRED:
+            return f"waits for room: the partition, or {tenant} in it, has its most open turns"
+        return f"waits for a free slot on {holder.worker}"
 
     def _blockers(self, turn: OpenTurn) -> Iterator[str]:
         if turn.status == UNRESOLVED:
@@ -223,8 +253,14 @@ class _Story:
                 else:
                     yield f"It is settled once a worker applies the verdict: {each.verdict}."
         elif turn.status == PARKED:
+            trace = self.journal.contents.trace(turn)
+            if turn.limit is not None:
+                yield f"It waits for the limit {turn.limit!r}, which all workers share."
+            for call, backoff in backoffs.open_in(trace, turn.offset).items():
+                if backoff.until == turn.wake_at:
+                    yield f"{call} waits to be tried again, {_until(backoff.until)}: {backoff.why}"
             # The trace also has the waits that the handler has since dropped.
-            for wait in self.journal.contents.trace(turn).waits.values():
+            for wait in trace.waits.values():
                 wakes = wait.name is None and wait.until == turn.wake_at
                 if wakes or wait_id(turn.offset, wait.id) in turn.blocked_on:
                     yield from self._wait(turn, wait)

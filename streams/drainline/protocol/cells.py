@@ -6,17 +6,23 @@ Each state key and each history item is a value of its own, so a turn costs what
 import struct
 from collections.abc import Iterable
 from functools import lru_cache
+from heapq import nsmallest
 from typing import NamedTuple, Protocol
 
 SESSIONS = b"s"
-"""What every key starts with. The session follows, then one of these tags."""
+"""What the keys of sessions start with. The session follows, then one of these tags."""
 SEEN, HEAD, KEYS, ITEM, ORPHANS = b"d", b"h", b"k", b"l", b"o"
 PIN, TURN, VALUE = b"p", b"t", b"v"
 INPUT, MARKS, SIGNALS, ANNOTATIONS, TRAFFIC = b"i", b"m", b"s", b"a", b"t"
+DEFERRAL = b"d"
 """What follows a turn's offset. Marks and signals have a count there, and each a key below it."""
+NAMES, BACKLOG_OFFSETS, BACKLOG_SESSIONS, BACKLOG_BYTES = b"n", b"b", b"q", b"z"
+"""Indexes. They follow from the sessions' cells, so checkpoints leave them out."""
 
 LONG = struct.Struct(">q")
-_HEAD = _SEEN = struct.Struct(">qqqq")
+_LONGS = {count: struct.Struct(f">{count}q") for count in (4, 5, 6)}
+_HEAD = _LONGS[4]
+BLANKS = " \t"
 
 
 class Cells(Protocol):
@@ -26,6 +32,9 @@ class Cells(Protocol):
 
     def scan(self, prefix: bytes, /) -> Iterable[tuple[bytes, bytes]]:
         """In key order."""
+
+    def page(self, prefix: bytes, start: bytes, count: int, /) -> list[bytes]:
+        """The first keys that have this prefix and are no lower than `start`."""
 
 
 class MemoryCells(dict[bytes, bytes]):
@@ -38,6 +47,9 @@ class MemoryCells(dict[bytes, bytes]):
     def scan(self, prefix: bytes) -> list[tuple[bytes, bytes]]:
         return sorted(cell for cell in self.items() if cell[0].startswith(prefix))
 
+    def page(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+        return nsmallest(count, (key for key in self if key.startswith(prefix) and key >= start))
+
 
 class Seen(NamedTuple):
     """The turn that first used an id."""
@@ -49,13 +61,16 @@ class Seen(NamedTuple):
     until: int
     root: int = -1
     """If the turn can be retried: where it was first sent. Otherwise -1."""
+    chunks_since: int | None = None
+    chunks_end: int | None = None
 
     def pack(self) -> bytes:
-        return _SEEN.pack(*self)
+        known = self if self.chunks_end is not None else self[: 4 + (self.chunks_since is not None)]
+        return _LONGS[len(known)].pack(*known)
 
     @staticmethod
     def unpack(data: bytes) -> "Seen":
-        return Seen._make(_SEEN.unpack(data))
+        return Seen(*_LONGS[len(data) // LONG.size].unpack(data))
 
 
 class Head(NamedTuple):
@@ -87,6 +102,11 @@ def turn_key(session: str, offset: int, part: bytes) -> bytes:
 
 def seen_key(session: str, turn_id: str) -> bytes:
     return session_prefix(session) + SEEN + turn_id.encode()
+
+
+def blank_id(offset: int) -> str:
+    """For remembering a completion that no id leads to. A turn's own id is never blank."""
+    return "".join(BLANKS[int(bit)] for bit in f"{offset:b}")
 
 
 def split(key: bytes) -> tuple[bytes, bytes, bytes]:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, get_args
 from drainline.protocol import levels
 from drainline.protocol.cells import (
     ANNOTATIONS,
+    DEFERRAL,
     HEAD,
     INPUT,
     ITEM,
     KEYS,
     LONG,
     MARKS,
+    NAMES,
     ORPHANS,
     PIN,
     SIGNALS,
@@ -22,15 +24,17 @@ from drainline.protocol.cells import (
     Cells,
     Head,
     Seen,
+    blank_id,
     seen_key,
     session_prefix,
     turn_key,
 )
-from drainline.protocol.entries import Admit, Change, Finish, Image, Mark, Signal
+from drainline.protocol.deferrals import Deferrals
+from drainline.protocol.entries import Admit, Change, Dismiss, Finish, Image, Mark, Signal
 from drainline.protocol.events import COMPLETED, REJECTED
 from drainline.protocol.images import PART_TAGS
 from drainline.protocol.replay import retries
-from drainline.protocol.state import OpenTurn
+from drainline.protocol.state import OpenTurn, PartitionState
 from drainline.protocol.trace import Trace
 
 _FOREVER = (1 << 63) - 1
@@ -47,7 +51,8 @@ class _Young(NamedTuple):
 class Contents:
     def __init__(self, cells: Cells, *, lazy: bool = False) -> None:
         """If `lazy`, the cells get a new turn's input and marks only at `write_out`."""
-        self._cells, self._lazy = cells, lazy
+        self.raw, self._lazy = cells, lazy
+        self.backlog = Deferrals(cells)
         self._young: dict[int, _Young] = {}
         """By offset. Most complete first, and are never encoded."""
         self._bare: set[tuple[str, int]] = set()
@@ -55,35 +60,53 @@ class Contents:
 
     def head(self, session: str) -> Head | None:
         """None for a session in which no turn has run to its end."""
-        data = self._cells.get(session_prefix(session) + HEAD)
+        data = self.raw.get(session_prefix(session) + HEAD)
         return None if data is None else Head.unpack(data)
+
+    def open_turn(self, state: PartitionState, offset: int) -> OpenTurn | None:
+        """Admitted, held or deferred."""
+        return self.backlog.turn(offset) if offset in state.backlog else state.turns.get(offset)
+
+    def open_turns(self, state: PartitionState, session: str) -> Iterator[OpenTurn]:
+        """Oldest first."""
+        yield from list(state.queues.get(session, {}).values())
+        if state.backlog:
+            yield from self.backlog.of(session)
 
     def pin(self, session: str) -> str | None:
         """The version that the session is pinned to."""
-        data = self._cells.get(session_prefix(session) + PIN)
+        data = self.raw.get(session_prefix(session) + PIN)
         return None if data is None else data.decode()
 
     def set_pin(self, session: str, version: str | None) -> None:
-        self._cells.put(session_prefix(session) + PIN, version.encode() if version else None)
+        self.raw.put(session_prefix(session) + PIN, version.encode() if version else None)
 
     def orphans(self, session: str) -> str | None:
-        data = self._cells.get(session_prefix(session) + ORPHANS)
+        data = self.raw.get(session_prefix(session) + ORPHANS)
         return None if data is None else data.decode()
 
     def keys(self, session: str) -> list[str]:
-        data = self._cells.get(session_prefix(session) + KEYS)
+        data = self.raw.get(session_prefix(session) + KEYS)
         return json.loads(data) if data else []
 
     def value(self, session: str, key: str) -> bytes | None:
-        return self._cells.get(session_prefix(session) + VALUE + key.encode())
+        return self.raw.get(session_prefix(session) + VALUE + key.encode())
 
     def item(self, session: str, place: int) -> bytes:
         """The history item at `Head.first` plus its index."""
         return self._required(session_prefix(session) + ITEM + LONG.pack(place))
 
     def seen(self, session: str, turn_id: str, now: int) -> Seen | None:
-        seen = self._seen(session, turn_id)
+        seen = self.remembered(session, turn_id)
         return seen if seen and now < seen.until else None
+
+    def remembered(self, session: str, turn_id: str) -> Seen | None:
+        """Also past the dedup window, until it is swept."""
+        data = self.raw.get(seen_key(session, turn_id))
+        return None if data is None else Seen.unpack(data)
+
+    def all_remembered(self, session: str) -> list[Seen]:
+        return [Seen.unpack(data) for _, data in self.raw.scan(seen_key(session, ""))]
 
     def knows(self, session: str) -> bool:
         """Whether anything at all is kept of the session."""
@@ -91,10 +114,10 @@ class Contents:
 
     def has_data(self, session: str) -> bool:
         """Whether more than ids is kept."""
-        return bool(self.head(session)) or any(self._cells.scan(session_prefix(session) + TURN))
+        return bool(self.head(session)) or any(self.raw.scan(session_prefix(session) + TURN))
 
     def cells(self, session: str) -> Iterator[tuple[bytes, bytes]]:
-        return iter(self._cells.scan(session_prefix(session)))
+        return iter(self.raw.scan(session_prefix(session)))
 
     def size_after(self, session: str, change: Change) -> int:
         """About the size that the session would have, and no less."""
@@ -103,11 +126,11 @@ class Contents:
         return head.size + change.size() - sum(replaced.values())
 
     def has_input(self, session: str, offset: int) -> bool:
-        return self._cells.get(turn_key(session, offset, INPUT)) is not None
+        return self.raw.get(turn_key(session, offset, INPUT)) is not None
 
     def traffic(self, session: str, offset: int) -> str | None:
         """The label of a turn that can be retried. One admitted at level 1 has none."""
-        data = self._cells.get(turn_key(session, offset, TRAFFIC))
+        data = self.raw.get(turn_key(session, offset, TRAFFIC))
         return None if data is None else data.decode()
 
     def input(self, turn: OpenTurn) -> tuple[str, str]:
@@ -141,7 +164,7 @@ class Contents:
 
     def annotations(self, turn: OpenTurn) -> str | None:
         """As of when the turn last stopped without ending."""
-        data = self._cells.get(turn_key(turn.session, turn.offset, ANNOTATIONS))
+        data = self.raw.get(turn_key(turn.session, turn.offset, ANNOTATIONS))
         return None if data is None else data.decode()
 
     def admit(self, turn: OpenTurn, entry: Admit, level: int) -> None:
@@ -158,16 +181,26 @@ class Contents:
             )
             self._young[turn.offset] = _Young(session, data.decode().split("\0"), marks)
         if entry.traffic is not None and level > levels.FIRST:
-            self._cells.put(turn_key(session, turn.offset, TRAFFIC), entry.traffic.encode())
+            self.raw.put(turn_key(session, turn.offset, TRAFFIC), entry.traffic.encode())
         if not self._lazy:
             self.write_out()
-        self._remember(session, turn.turn_id, Seen(turn.offset, entry.at, _FOREVER))
+        last = self._remember(session, turn.turn_id, Seen(turn.offset, entry.at, _FOREVER))
+        if last and last.offset >= 0 and level > levels.FIRST:
+            self._note_completion(session, last.offset, last.at, last.until)
+
+    def defer(self, turn: OpenTurn, entry: Admit, level: int) -> None:
+        self.admit(turn, entry, level)
+        self.backlog.add(entry)
+
+    def dismiss(self, entry: Dismiss) -> None:
+        if entry.session and entry.at is not None and entry.remember_until is not None:
+            self._note_completion(entry.session, entry.offset, entry.at, entry.remember_until)
 
     def write_out(self, only: int | None = None) -> None:
         for offset in list(self._young) if only is None else self._young.keys() & {only}:
             session, parts, marks = self._young.pop(offset)
             data = "\0".join(parts).removesuffix("\0").encode()
-            self._cells.put(turn_key(session, offset, INPUT), data)
+            self.raw.put(turn_key(session, offset, INPUT), data)
             self._bare.add((session, offset))
             for mark in marks:
                 self._append(self._new_part(session, offset, MARKS), _listed(mark))
@@ -182,9 +215,7 @@ class Contents:
         self._append(self._new_part(turn.session, turn.offset, SIGNALS), _listed(entry))
 
     def annotate(self, turn: OpenTurn, annotations: str) -> None:
-        self._cells.put(
-            self._new_part(turn.session, turn.offset, ANNOTATIONS), annotations.encode()
-        )
+        self.raw.put(self._new_part(turn.session, turn.offset, ANNOTATIONS), annotations.encode())
 
     def finish(self, turn: OpenTurn, entry: Finish) -> None:
         # A rejected turn did nothing, so its id stays free for a corrected one. Not so a retry or
@@ -199,39 +230,47 @@ class Contents:
             parts = (SIGNALS, ANNOTATIONS) if retriable else (SIGNALS, ANNOTATIONS, INPUT, MARKS)
             self._forget(turn.session, turn.offset, parts)
         elif not retriable:
-            self._cells.put(turn_key(turn.session, turn.offset, INPUT), None)
+            self.raw.put(turn_key(turn.session, turn.offset, INPUT), None)
         self._bare.discard((turn.session, turn.offset))
         if turn.traffic is not None and not retriable:
-            self._cells.put(turn_key(turn.session, turn.offset, TRAFFIC), None)
+            self.raw.put(turn_key(turn.session, turn.offset, TRAFFIC), None)
         root = turn.first_offset if retriable else -1
-        seen = Seen(turn.offset, entry.at, entry.remember_until, root).pack()
-        self._cells.put(seen_key(turn.session, turn.turn_id), None if free else seen)
+        chunks = entry.chunks_since, entry.chunks_end
+        seen = Seen(turn.offset, entry.at, entry.remember_until, root, *chunks).pack()
+        self.raw.put(seen_key(turn.session, turn.turn_id), None if free else seen)
+        if free and levels.needed_by(entry) > levels.FIRST:
+            self._note_completion(turn.session, turn.offset, entry.at, entry.remember_until)
         if entry.orphans is not None:
             data = None if entry.orphans == "[]" else entry.orphans.encode()
-            self._cells.put(session_prefix(turn.session) + ORPHANS, data)
+            self.raw.put(session_prefix(turn.session) + ORPHANS, data)
         if entry.event:
             self._change(turn.session, entry.change, entry.at, entry.event)
 
     def install(self, image: Image) -> None:
         session, prefix = image.session, session_prefix(image.session)
         for seen in image.seen:
-            self._remember(session, seen.turn_id, Seen(seen.offset, seen.at, seen.until, seen.root))
+            where = seen.offset, seen.at, seen.until, seen.root, seen.chunks_since, seen.chunks_end
+            self._remember(session, seen.turn_id, Seen(*where))
         for part in image.turns:
             key = self._new_part(session, part.offset, tag := PART_TAGS[part.kind])
-            (self._append if tag in (MARKS, SIGNALS) else self._cells.put)(key, part.data)
+            if tag == DEFERRAL:
+                self.backlog.install(session, part.offset, part.data)
+            else:
+                (self._append if tag in (MARKS, SIGNALS) else self.raw.put)(key, part.data)
         if image.pin is not None:
             self.set_pin(session, image.pin)
         if image.orphans is not None:
-            self._cells.put(prefix + ORPHANS, image.orphans)
+            self.raw.put(prefix + ORPHANS, image.orphans)
         if image.keys:
             self._put_keys(prefix, image.keys)
         added = self._put(prefix, image.values, zip(image.places, image.items, strict=True))
         if image.used_at is not None:
             head = Head(image.first, image.length, added, image.used_at, image.previous)
-            self._cells.put(prefix + HEAD, head.pack())
+            self.raw.put(prefix + HEAD, head.pack())
+            self.raw.put(NAMES + session.encode(), b"1")
         elif added:
             head = Head.unpack(self._required(prefix + HEAD))
-            self._cells.put(prefix + HEAD, head._replace(size=head.size + added).pack())
+            self.raw.put(prefix + HEAD, head._replace(size=head.size + added).pack())
 
     def drop(self, session: str) -> None:
         """Delete all but the ids, which still keep a redelivered turn from running."""
@@ -239,10 +278,16 @@ class Contents:
         doomed = [
             *(prefix + VALUE + key.encode() for key in self.keys(session)),
             *(prefix + ITEM + LONG.pack(head.first + index) for index in range(head.length)),
-            *(key for key, _ in self._cells.scan(prefix + TURN)),
+            *(key for key, _ in self.raw.scan(prefix + TURN)),
         ]
-        for key in (*doomed, prefix + KEYS, prefix + HEAD, prefix + ORPHANS):
-            self._cells.put(key, None)
+        for key in (
+            *doomed,
+            prefix + KEYS,
+            prefix + HEAD,
+            prefix + ORPHANS,
+            NAMES + session.encode(),
+        ):
+            self.raw.put(key, None)
 
     def forget(self, session: str, turn_id: str, now: int) -> None:
         if self.seen(session, turn_id, now) is None:
@@ -260,23 +305,23 @@ class Contents:
             return young.parts
         return self._required(turn_key(turn.session, turn.offset, INPUT)).decode().split("\0")
 
-    def _seen(self, session: str, turn_id: str) -> Seen | None:
-        data = self._cells.get(seen_key(session, turn_id))
-        return None if data is None else Seen.unpack(data)
-
-    def _remember(self, session: str, turn_id: str, seen: Seen | None) -> None:
-        """What was kept to retry the id's last turn goes with it."""
-        if (old := self._seen(session, turn_id)) and old.root >= 0:
+    def _remember(self, session: str, turn_id: str, seen: Seen | None) -> Seen | None:
+        """Returns the id's last turn. What was kept to retry that goes with it."""
+        if (old := self.remembered(session, turn_id)) and old.root >= 0:
             self._forget(session, old.offset, (INPUT, MARKS, TRAFFIC))
-        self._cells.put(seen_key(session, turn_id), seen.pack() if seen else None)
+        self.raw.put(seen_key(session, turn_id), seen.pack() if seen else None)
+        return old
+
+    def _note_completion(self, session: str, offset: int, at: int, until: int) -> None:
+        self.raw.put(seen_key(session, blank_id(offset)), Seen(offset, at, until).pack())
 
     def _count(self, key: bytes) -> int:
-        return int(self._cells.get(key) or 0)
+        return int(self.raw.get(key) or 0)
 
     def _append(self, key: bytes, data: bytes) -> None:
         count = self._count(key)
-        self._cells.put(key + LONG.pack(count), data)
-        self._cells.put(key, b"%d" % (count + 1))
+        self.raw.put(key + LONG.pack(count), data)
+        self.raw.put(key, b"%d" % (count + 1))
 
     def _entries(self, key: bytes) -> list[Any]:
         stored = (json.loads(self._required(key + LONG.pack(n))) for n in range(self._count(key)))
@@ -285,15 +330,17 @@ class Contents:
     def _forget(self, session: str, offset: int, parts: tuple[bytes, ...]) -> None:
         prefix = turn_key(session, offset, b"")
         for part in parts:
-            if (data := self._cells.get(prefix + part)) is not None:
-                self._cells.put(prefix + part, None)
+            if (data := self.raw.get(prefix + part)) is not None:
+                self.raw.put(prefix + part, None)
                 for number in range(int(data) if part in (MARKS, SIGNALS) else 0):
-                    self._cells.put(prefix + part + LONG.pack(number), None)
+                    self.raw.put(prefix + part + LONG.pack(number), None)
 
     def _change(self, session: str, change: Change, at: int, event: bytes) -> None:
         prefix, old = session_prefix(session), self.head(session) or Head()
         first, length = old.first + change.shift, old.length + change.growth
         replaced = self._replaced(prefix, old, change)
+        if not old.used_at:
+            self.raw.put(NAMES + session.encode(), b"1")
         if change.removed or any(
             prefix + VALUE + key.encode() not in replaced for key in change.put
         ):
@@ -301,11 +348,11 @@ class Contents:
             kept = [key for key in self.keys(session) if key not in removed]
             self._put_keys(prefix, [*kept, *change.put])
         for key in replaced:
-            self._cells.put(key, None)
+            self.raw.put(key, None)
         places = (first + index for index in change.indexes)
         added = self._put(prefix, change.put, zip(places, change.items, strict=True))
         size = old.size + added - sum(replaced.values())
-        self._cells.put(prefix + HEAD, Head(first, length, size, at, event).pack())
+        self.raw.put(prefix + HEAD, Head(first, length, size, at, event).pack())
 
     def _replaced(self, prefix: bytes, old: Head, change: Change) -> dict[bytes, int]:
         """The keys that a change overwrites or deletes, each with its share of the size."""
@@ -318,13 +365,13 @@ class Contents:
             items = (prefix + ITEM + LONG.pack(place) for place in (*before, *after, *within))
             sizes = {key: len(self._required(key)) for key in items}
         for name in map(str.encode, (*change.removed, *change.put)):
-            if (value := self._cells.get(prefix + VALUE + name)) is not None:
+            if (value := self.raw.get(prefix + VALUE + name)) is not None:
                 sizes[prefix + VALUE + name] = len(name) + len(value)
         return sizes
 
     def _put_keys(self, prefix: bytes, keys: list[str]) -> None:
         data = json.dumps([*dict.fromkeys(keys)]).encode() if keys else None
-        self._cells.put(prefix + KEYS, data)
+        self.raw.put(prefix + KEYS, data)
 
     def _put(
         self, prefix: bytes, values: dict[str, bytes], items: Iterable[tuple[int, bytes]]
@@ -332,15 +379,15 @@ class Contents:
         """Returns what they add to the session's size."""
         size = 0
         for key, value in values.items():
-            self._cells.put(prefix + VALUE + key.encode(), value)
+            self.raw.put(prefix + VALUE + key.encode(), value)
             size += len(key.encode()) + len(value)
         for place, item in items:
-            self._cells.put(prefix + ITEM + LONG.pack(place), item)
+            self.raw.put(prefix + ITEM + LONG.pack(place), item)
             size += len(item)
         return size
 
     def _required(self, key: bytes) -> bytes:
-        data = self._cells.get(key)
+        data = self.raw.get(key)
         if data is None:
             raise LookupError(f"The fold has no value at {key!r}.")
         return data

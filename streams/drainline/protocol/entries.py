@@ -16,6 +16,16 @@ class Claim:
 
 
 @dataclass
+class Yield:
+    pass
+
+
+@dataclass
+class Relieve:
+    pass
+
+
+@dataclass
 class Release:
     keeps: list[str]
     suspects: bool = False
@@ -119,6 +129,19 @@ class Admit:
 
 
 @dataclass
+class Defer:
+    turn: Admit
+
+    @property
+    def offset(self) -> int:
+        return self.turn.offset
+
+    @property
+    def session(self) -> str:
+        return self.turn.session
+
+
+@dataclass
 class Unhold:
     offset: int
 
@@ -128,6 +151,9 @@ class Dismiss:
     offset: int
     outcome: str
     reason: str | None = None
+    session: str | None = None
+    at: int | None = None
+    remember_until: int | None = None
 
 
 @dataclass
@@ -246,6 +272,7 @@ class Park:
     until: int | None
     signals_seen: int
     annotations: str = "{}"
+    limit: str | None = None
 
 
 @dataclass
@@ -290,6 +317,8 @@ class Finish:
     change: Change = field(default_factory=Change)
     drain: str | None = None
     orphans: str | None = None
+    chunks_since: int | None = None
+    chunks_end: int | None = None
 
 
 @dataclass
@@ -299,6 +328,8 @@ class SeenId:
     at: int
     until: int
     root: int
+    chunks_since: int | None = None
+    chunks_end: int | None = None
 
 
 @dataclass
@@ -332,7 +363,7 @@ class Image:
         names = (*self.keys, *self.values, *(seen.turn_id for seen in self.seen))
         data = (self.previous, *self.values.values(), *self.items, *(t.data for t in self.turns))
         data += (self.orphans or b"",)
-        framing = 40 * (len(self.seen) + len(data)) + 460
+        framing = 62 * len(self.seen) + 40 * len(data) + 460
         return sum(len(name.encode()) + 4 for name in names) + sum(map(len, data)) + framing
 
 
@@ -346,6 +377,7 @@ class Forget:
     session: str
     turn_ids: list[str]
     at: int
+    ended_by: int | None = None
 
 
 @dataclass
@@ -370,6 +402,8 @@ class Checkpoint:
 
 Entry = (
     Claim
+    | Yield
+    | Relieve
     | Release
     | Return
     | Offer
@@ -385,6 +419,7 @@ Entry = (
     | Intake
     | Lost
     | Admit
+    | Defer
     | Unhold
     | Dismiss
     | Signal

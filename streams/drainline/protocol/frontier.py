@@ -1,7 +1,6 @@
 """The ledger's summary of a partition. schemas/frontier.avsc documents the fields."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 
@@ -15,9 +14,10 @@ from drainline.protocol.state import (
     OpenTurn,
     PartitionState,
     Tally,
+    ranges,
 )
 
-TURNS_LISTED = 200
+TURNS_LISTED, LIMITS_LISTED = 200, 20
 _INTEREST = {UNRESOLVED: 0, RUNNING: 1, PARKED: 2, QUEUED: 3, HELD: 4}
 
 
@@ -49,6 +49,7 @@ class TurnSummary:
     version: str | None
     blocked_on: list[str] = field(default_factory=list)
     wake_at: int | None = None
+    limit: str | None = None
 
 
 @dataclass
@@ -74,12 +75,15 @@ class Frontier:
     unresolved_by_cordon: dict[str, int] = field(default_factory=dict)
     bound: dict[str, int] = field(default_factory=dict)
     pinned: dict[str, int] = field(default_factory=dict)
+    backlog: int = 0
+    limited: dict[str, int] = field(default_factory=dict)
 
 
 def summarise(state: PartitionState, now: int) -> Frontier:
     admitted = [turn for turn in state.turns.values() if turn.status != HELD]
     unresolved = [turn for turn in admitted if turn.status == UNRESOLVED]
-    lowest_open = next(iter(state.turns), state.position)
+    unfinished = sorted([*state.turns, *state.backlog])
+    limited = Counter(turn.limit for turn in admitted if turn.limit)
     listed = nsmallest(TURNS_LISTED, state.turns.values(), key=_interest)
     return Frontier(
         partition=state.partition,
@@ -88,10 +92,10 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         owner=None if state.owner is None else state.parties[state.owner].worker,
         epoch=state.epoch,
         position=state.position,
-        frontier=min(lowest_open, state.position, *(start for start, _ in state.lost)),
+        frontier=min([*unfinished[:1], state.position, *(start for start, _ in state.lost)]),
         open=len(admitted),
         held=len(state.turns) - len(admitted),
-        gaps=_ranges(offset for offset in state.turns if offset < state.highest_final),
+        gaps=ranges(offset for offset in unfinished if offset < state.highest_final),
         lost=[list(lost) for lost in state.lost],
         policy_version=state.policy.version,
         open_by_cordon={
@@ -108,6 +112,8 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         unresolved_by_cordon=unresolved_by_cordon(state, admitted, unresolved),
         bound=dict(state.bound),
         pinned=dict(state.pinned),
+        backlog=len(state.backlog),
+        limited=dict(limited.most_common(LIMITS_LISTED)),
     )
 
 
@@ -127,6 +133,7 @@ def describe(state: PartitionState, turn: OpenTurn) -> TurnSummary:
         turn.version,
         blocked_on=list(turn.blocked_on),
         wake_at=turn.wake_at,
+        limit=turn.limit,
     )
 
 
@@ -153,13 +160,3 @@ def _holders(state: PartitionState, admitted: list[OpenTurn]) -> list[Holder]:
         )
         for writer, party in state.parties.items()
     ]
-
-
-def _ranges(offsets: Iterable[int]) -> list[list[int]]:
-    ranges: list[list[int]] = []
-    for offset in offsets:
-        if ranges and ranges[-1][1] == offset:
-            ranges[-1][1] += 1
-        else:
-            ranges.append([offset, offset + 1])
-    return ranges

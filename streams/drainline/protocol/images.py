@@ -13,6 +13,7 @@ PART_TAGS = {
     "mark": cells.MARKS,
     "signal": cells.SIGNALS,
     "traffic": cells.TRAFFIC,
+    "deferral": cells.DEFERRAL,
 }
 _PART_KINDS = {tag: kind for kind, tag in PART_TAGS.items()}
 _PIECE = 48 << 10

@@ -23,10 +23,14 @@ ADDED: dict[type, dict[str, object]] = {
     e.Result: {"after": None, "writes": None},
     e.Wait: _CALL,
     e.Answer: _CALL,
-    e.Finish: {"orphans": None},
+    e.Dismiss: {"session": None, "at": None, "remember_until": None},
+    e.Park: {"limit": None},
+    e.Finish: {"orphans": None, "chunks_since": None, "chunks_end": None},
+    e.Forget: {"ended_by": None},
     e.Image: {"orphans": None},
 }
 """The fields that format 2 adds to entries of format 1, each with the value that says nothing."""
+_NEW = e.Cut, e.Defer, e.Yield, e.Relieve
 
 E = TypeVar("E", bound=e.Entry)
 
@@ -38,7 +42,9 @@ def needed_by(entry: e.Entry) -> int:
             return 2
     if isinstance(entry, e.Claim | e.Acknowledge):
         return entry.policy.level
-    return 2 if isinstance(entry, e.Cut) else FIRST
+    if isinstance(entry, e.Image):
+        return 2 if any(seen.chunks_since is not None for seen in entry.seen) else FIRST
+    return 2 if isinstance(entry, _NEW) else FIRST
 
 
 def needed_by_tallies(tallies: Iterable[Tally]) -> int:

@@ -1,4 +1,4 @@
-"""The life of an admitted turn. The fold voids any entry that this table has no place for."""
+"""The life of a turn. The fold voids any entry that this table has no place for."""
 
 from enum import StrEnum
 
@@ -6,6 +6,7 @@ from drainline.protocol import entries as e
 
 
 class Status(StrEnum):
+    DEFERRED = "backlog"
     HELD = "held"
     QUEUED = "queued"
     RUNNING = "running"
@@ -18,6 +19,7 @@ _S = Status
 _GOES_ON: dict[str, Status] = {_S.RUNNING: _S.RUNNING}
 
 TRANSITIONS: dict[type, dict[str, Status]] = {
+    e.Admit: {_S.DEFERRED: _S.QUEUED},
     e.Unhold: {_S.HELD: _S.QUEUED},
     e.Start: {_S.QUEUED: _S.RUNNING, _S.PARKED: _S.RUNNING, **_GOES_ON},
     **dict.fromkeys((e.Step, e.Intent, e.Doubt, e.Wait, e.Answer, e.Cut), _GOES_ON),
@@ -26,7 +28,7 @@ TRANSITIONS: dict[type, dict[str, Status]] = {
     e.Unresolved: dict.fromkeys((_S.QUEUED, _S.RUNNING, _S.UNRESOLVED), _S.UNRESOLVED),
     e.Interrupt: {_S.RUNNING: _S.QUEUED},  # So does any change of the session's holder.
     e.Move: {status: status for status in (_S.QUEUED, _S.PARKED, _S.UNRESOLVED)},
-    e.Finish: dict.fromkeys((_S.HELD, _S.QUEUED, _S.RUNNING, _S.PARKED), _S.ENDED),
+    e.Finish: dict.fromkeys((_S.DEFERRED, _S.HELD, _S.QUEUED, _S.RUNNING, _S.PARKED), _S.ENDED),
 }
 """For each entry, from which status to which."""
 

@@ -35,10 +35,14 @@ MAX_PARTITIONS = 1024
 
 MAX_WAITING_IN_SESSION = 10_000
 MAX_WAITING_IN_PARTITION = 25_000
+"""Those that are admitted or held. At level 2 the rest are deferred, and at level 1 rejected."""
 MAX_INDEX_BYTES = 4 * MIB
 """The ids of one partition's open turns, which must fit in the ledger's value."""
-MAX_BACKLOG = 1000
-"""While several versions run: sessions that may wait for a slot before input pauses."""
+MAX_BACKLOG = 200_000
+MAX_BACKLOG_BYTES = 256 * MIB
+"""One partition's deferred turns, and their inputs. Past either, its input pauses."""
+MAX_LENT_WAITING = 1000
+"""While several versions run: sessions that may wait for a slot on a borrower."""
 MAX_IDLE_HOOKS = 10_000
 """Session hooks that one worker leaves open between turns."""
 

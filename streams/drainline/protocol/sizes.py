@@ -5,6 +5,7 @@ from drainline.protocol.entries import (
     Admit,
     Checkpoint,
     Claim,
+    Defer,
     Entry,
     Finish,
     Forget,
@@ -29,15 +30,17 @@ def size_of(entry: Entry) -> int:
     if isinstance(entry, Admit):
         return len(entry.input.encode()) + len(entry.metadata.encode()) + 760
     if isinstance(entry, Finish):
-        return len(entry.event) + entry.change.size() + len((entry.orphans or "").encode()) + 64
+        return len(entry.event) + entry.change.size() + len((entry.orphans or "").encode()) + 88
     return _size_of_texts(entry) if isinstance(entry, (Intent, Result)) else _size_of_rare(entry)
 
 
 def _size_of_rare(entry: Entry) -> int:
+    if isinstance(entry, Defer):
+        return size_of(entry.turn)
     if isinstance(entry, Image):
         return entry.size()
     if isinstance(entry, Forget):
-        return sum(len(id.encode()) + 4 for id in entry.turn_ids) + 320
+        return sum(len(id.encode()) + 4 for id in entry.turn_ids) + 332
     if isinstance(entry, Release):
         return 260 * len(entry.keeps) + 64
     if isinstance(entry, Inherit):

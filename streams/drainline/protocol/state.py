@@ -4,15 +4,19 @@ schemas/partition.avsc defines and documents the fields.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from drainline.errors import InvalidInput
 from drainline.protocol.life import Status
+from drainline.protocol.limits import MAX_BACKLOG
 from drainline.protocol.policy import Policy
 
 _TALLIES_REMEMBERED = 64
 
 HELD, QUEUED, RUNNING = Status.HELD.value, Status.QUEUED.value, Status.RUNNING.value
 PARKED, UNRESOLVED = Status.PARKED.value, Status.UNRESOLVED.value
+DEFERRED = Status.DEFERRED.value
 
 
 @dataclass
@@ -50,6 +54,7 @@ class OpenTurn:
     crashes: int = 0
     parked_at: int | None = None
     version: str | None = None
+    limit: str | None = None
 
     @property
     def first_offset(self) -> int:
@@ -57,9 +62,17 @@ class OpenTurn:
         return self.offset if self.root is None else self.root
 
     @property
+    def chunks_since(self) -> int:
+        """A time that none of its chunks is stamped before. A retry's go back to earlier runs."""
+        if self.retry_of is not None:
+            return 0
+        return max(self.admitted_at, (self.attempt == 1 and self.started_at) or 0)
+
+    @property
     def weight(self) -> int:
         """About how many bytes this turn adds to the ledger's value."""
-        return len(f"{self.session}{self.turn_id}{self.traffic}{self.blocked_on}".encode()) + 64
+        names = f"{self.session}{self.turn_id}{self.traffic}{self.blocked_on}{self.limit or ''}"
+        return len(names.encode()) + 64
 
 
 @dataclass
@@ -91,10 +104,14 @@ class PartitionState:
     generation: int = 0
     next_order: int = 0
     pinned: dict[str, int] = field(default_factory=dict)
+    yielding: bool = False
+    forgotten: int = 0
 
     def __post_init__(self) -> None:
         self.turns: dict[int, OpenTurn] = {}
-        """Open turns by input offset, lowest first."""
+        """Admitted and held turns by input offset. One from the backlog comes in out of order."""
+        self.backlog: dict[int, None] = {}
+        """The input offsets of deferred turns, lowest first. The rest of them is in `Contents`."""
         self.queues: dict[str, dict[int, OpenTurn]] = {}
         """The same turns by session. Held turns are always at the end of a queue."""
         self.weight = 0
@@ -143,12 +160,12 @@ class PartitionState:
             self.bound[version] += 1
         turn.version = version
 
-    def block(self, turn: OpenTurn, status: str, ids: list[str]) -> None:
-        """Set a turn's status, and the waits or effects that it is blocked on."""
+    def block(self, turn: OpenTurn, status: str, ids: list[str], limit: str | None = None) -> None:
+        """Set a turn's status, and the waits, effects or limit that it is blocked on."""
         turn.status = status
-        if ids or turn.blocked_on:
+        if ids or limit or turn.blocked_on or turn.limit:
             self.weight -= turn.weight
-            turn.blocked_on = list(ids)
+            turn.blocked_on, turn.limit = list(ids), limit
             self.weight += turn.weight
 
     def remove(self, turn: OpenTurn) -> None:
@@ -166,8 +183,23 @@ class Snapshot:
 
     state: PartitionState
     turns: list[OpenTurn]
+    backlog: list[list[int]] = field(default_factory=list)
 
     def restore(self) -> PartitionState:
+        if any(len(each) != 2 or each[1] - each[0] > 2 * MAX_BACKLOG for each in self.backlog):
+            raise InvalidInput("The value is a damaged Snapshot: no backlog has such ranges.")
         for turn in self.turns:
             self.state.add(turn)
+        self.state.backlog = {offset: None for each in self.backlog for offset in range(*each)}
         return self.state
+
+
+def ranges(offsets: Iterable[int]) -> list[list[int]]:
+    """Of rising offsets. The end of each is excluded."""
+    found: list[list[int]] = []
+    for offset in offsets:
+        if found and found[-1][1] == offset:
+            found[-1][1] += 1
+        else:
+            found.append([offset, offset + 1])
+    return found

@@ -9,7 +9,7 @@ from drainline.protocol.entries import Answer, Cut, Doubt, Intent, Mark, Result,
 HAPPENED, NOT_HAPPENED, UNKNOWN = "happened", "not_happened", "unknown"
 
 _NOTE = re.compile(
-    r"%((graph|facts)(:\w+)?/|more@|woken|writes@)|(.*/)?%(again#|patched:)", re.DOTALL
+    r"%((graph|facts)(:\w+)?/|more@|woken|writes@|backoff@)|(.*/)?%(again#|patched:)", re.DOTALL
 )
 """Users' names have their % escaped."""
 

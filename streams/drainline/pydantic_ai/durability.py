@@ -12,12 +12,14 @@ from pydantic_ai.durable_exec import (
     DurableOperationId,
     EventStreamHandlerId,
     JournalCallableOperationBackend,
+    ModelRequestId,
     RoleBasedOperationConfig,
     ToolsetCallToolId,
     conversation_id_from_run_id,
 )
 from pydantic_ai.models import Model
 
+from drainline.authoring.limit import Limit
 from drainline.authoring.steps import Steps
 from drainline.errors import ReplayMismatch, StepFailed
 from drainline.pydantic_ai import effects, failures
@@ -141,7 +143,8 @@ class _Backend(JournalCallableOperationBackend[Any]):
             return await body()  # Text is streamed inside the model's step, and the rest is unused.
         ctx = next((part for part in cache_key if isinstance(part, RunContext)), None)
         if ctx is None or ctx.tool_call_id is None:
-            return await _step(run, run.shared.steps, name, body)
+            limit = run.shared.limit if isinstance(operation_id, ModelRequestId) else None
+            return await _step(run, run.shared.steps, name, body, limit)
         steps = run.for_tool(ctx.tool_call_id, short(name))
         if not isinstance(operation_id, ToolsetCallToolId):
             return await _step(run, steps, name, body)
@@ -150,13 +153,19 @@ class _Backend(JournalCallableOperationBackend[Any]):
         return stored
 
 
-async def _step(run: Run, steps: Steps, name: str, body: Callable[[], Awaitable[Any]]) -> Any:
+async def _step(
+    run: Run,
+    steps: Steps,
+    name: str,
+    body: Callable[[], Awaitable[Any]],
+    limit: Limit | None = None,
+) -> Any:
     async def unit() -> Any:
         with inside(Stepping(run)), failures.described():
             return await body()
 
     try:
-        return await steps.step(short(name), unit)
+        return await steps.step(short(name), unit, limit=limit)
     except StepFailed as failed:
         raise failures.revived(failed) from failed.__cause__
 

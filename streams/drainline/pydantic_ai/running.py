@@ -29,6 +29,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.toolsets import FunctionToolset
 
+from drainline.authoring.limit import Limit, check_cost
 from drainline.authoring.pool import Pool
 from drainline.authoring.runs import AgentRun, per_turn
 from drainline.authoring.steps import Steps
@@ -49,6 +50,7 @@ def add_agent(
     effects: Effects = (),
     stream: bool = True,
     deps: Callable[[Turn], Any] | None = None,
+    limit: Limit | None = None,
 ) -> None:
     """Make an agent the pool's handler. The input is its prompt.
 
@@ -59,11 +61,15 @@ def add_agent(
     if complete:
         tools.require(names)
     deps_for = per_turn("deps", deps, lambda turn: turn.deps)
+    if limit is not None:
+        check_cost(limit, 1, "model")
 
     @pool.handler
     async def handle(turn: Turn) -> Any:
         prompt, own = prompt_in(turn.input), await deps_for(turn)
-        done = await run_agent(turn, agent, prompt, effects=marked, stream=stream, deps=own)
+        done = await run_agent(
+            turn, agent, prompt, effects=marked, stream=stream, limit=limit, deps=own
+        )
         return typed(Any).plain(done.output, "The agent's output")
 
 
@@ -75,17 +81,19 @@ async def run_agent(
     effects: Effects = (),
     stream: bool = True,
     history: bool = True,
+    limit: Limit | None = None,
     **options: Any,
 ) -> AgentRunResult[Any]:
     """Run an agent inside your own handler, on the turn or on `turn.scope(name)`.
 
     It goes on with `turn.history`, unless `history` is false or you give `message_history`.
-    `options` go to `agent.run`.
+    Each call of the model waits for `limit`. `options` go to `agent.run`.
     """
     tools, (names, _) = Tools(effects), _tool_names(agent)
     keeps = history and "message_history" not in options and not options.get("conversation")
     text = _text_of(prompt)
     shared = AgentRun(turn, "history" if keeps else None, text, options.get("deps"))
+    shared.limit = limit
     with shared.counted("agent") as (number, is_beside):
         # Beside another run in its scope, it takes a scope of its own. A replay takes the same.
         aside = [f"run-{number}"] if is_beside and not shared.format_1 else []

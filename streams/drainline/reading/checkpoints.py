@@ -43,7 +43,7 @@ class Interest:
 
 
 def apply(state: PartitionState, writer: str, entry: Entry, interest: Interest | None) -> bool:
-    contents = interest.of(fold.session_of(state, entry)) if interest else None
+    contents = interest.of(fold.session_of(state, entry, interest.contents)) if interest else None
     return fold.apply(state, writer, entry, contents)
 
 

@@ -2,39 +2,63 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from drainline.errors import ClusterError, DrainlineError, NewerFormat, UnknownPool
-from drainline.ports import Log, Outgoing, OutOfRange, Reader, Unavailable
+from drainline.ports import (
+    Extent,
+    Feed,
+    Fetch,
+    Log,
+    Outgoing,
+    OutOfRange,
+    Reader,
+    Record,
+    Unavailable,
+)
+from drainline.protocol import levels
 from drainline.protocol.control import fold
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.state import ControlState, Decision
 from drainline.reading.health import lost_beginning
 from drainline.reading.scan import open_reader
 from drainline.wire import control as codec
+from drainline.wire import snapshots
 from drainline.wire.names import Names
 
 _PATIENCE = 15.0
+SNAPSHOT_EVERY = 200
+"""Records. Whoever sends a command after so many adds a snapshot."""
+_LOOK_BACK = 3
+"""How many times as many a reader searches for one."""
 
 
 class Control:
-    """Follows the topic from its start. `state` is always the fold of some prefix."""
+    """Follows the topic from its start or a snapshot. `state` is the fold of some prefix."""
 
     def __init__(
         self, log: Log, reader: Reader, names: Names, observer: Callable[[Decision], None] | None
     ) -> None:
         self.state = ControlState()
-        self._log, self._topic, self._observer = log, names.control, observer
-        self._feed = reader.follow(self._topic, 0, 0)
+        self.log, self.names, self.reader = log, names, reader
+        """The reader may carry other topics' feeds too."""
+        self._topic, self._observer = names.control, observer
+        self._feed: Feed | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._snapshot_tried = 0
         self._progress = asyncio.Event()
         self._mailboxes: dict[object, dict[int, Decision]] = {}
         self.failure: DrainlineError | None = None
         """What has ended the following for good."""
-        self._task = asyncio.create_task(self._follow())
+
+    async def open(self) -> None:
+        extent = (await self.log.extents(self._topic, [0]))[0]
+        self._task = asyncio.create_task(self._follow(extent))
+        await self._reach(extent.end)
 
     async def refresh(self) -> ControlState:
         """Read through everything that was on the topic when this was called."""
-        extents = await self._log.extents(self._topic, [0])
+        extents = await self.log.extents(self._topic, [0])
         await self._reach(extents[0].end)
         return self.state
 
@@ -43,8 +67,9 @@ class Control:
         key = object()
         decisions = self._mailboxes[key] = {}
         try:
-            offset = await self._log.append(Outgoing(self._topic, 0, None, codec.encode(command)))
+            offset = await self.log.append(Outgoing(self._topic, 0, None, codec.encode(command)))
             await self._reach(offset + 1)
+            await self._add_snapshot()
             return decisions[offset]
         finally:
             del self._mailboxes[key]
@@ -57,8 +82,10 @@ class Control:
             await self._progress.wait()
 
     def close(self) -> None:
-        self._task.cancel()
-        self._feed.close()
+        if self._task is not None:
+            self._task.cancel()
+        if self._feed is not None:
+            self._feed.close()
 
     async def _reach(self, offset: int) -> None:
         try:
@@ -71,10 +98,40 @@ class Control:
                 "producer has left a transaction open on it."
             ) from None
 
-    async def _follow(self) -> None:
+    async def _add_snapshot(self) -> None:
+        state = self.state
+        since = state.offset - max(state.snapshot_at, self._snapshot_tried)
+        if state.level > levels.FIRST and since >= SNAPSHOT_EVERY:
+            self._snapshot_tried, value = state.offset, codec.encode(snapshots.command_of(state))
+            if len(value) <= codec.MAX_SNAPSHOT:
+                with suppress(ClusterError):  # It only saves time.
+                    await self.log.append(Outgoing(self._topic, 0, snapshots.KEY, value))
+
+    async def _begin(self, extent: Extent) -> Fetch:
+        """Take up the newest snapshot if there is one near the end, and return what follows."""
+        start = extent.stable - _LOOK_BACK * SNAPSHOT_EVERY
+        if start > 0 and not extent.start and self._observer is None:
+            self._feed, end = self.reader.follow(self._topic, 0, start), start
+            records: list[Record] = []
+            while end < extent.stable:
+                more, end = await self._feed.next()
+                records += more
+            for record in (each for each in reversed(records) if each.key == snapshots.KEY):
+                command = None
+                with suppress(NewerFormat):  # The fold comes to it, and says so.
+                    command = codec.decode(record.value)
+                state = isinstance(command, Command) and snapshots.state_of(command)
+                if state and start <= state.offset <= record.offset:
+                    self.state = state
+                    return Fetch([each for each in records if each.offset >= state.offset], end)
+            self._feed.close()
+        self._feed = self.reader.follow(self._topic, 0, 0)
+        return await self._feed.next()
+
+    async def _follow(self, extent: Extent) -> None:
         while self.failure is None:
             try:
-                fetch = await self._feed.next()
+                fetch = await (self._feed.next() if self._feed else self._begin(extent))
                 # Compaction takes the first records, yet leaves their offsets in range.
                 if not self.state.offset and not any(r.offset == 0 for r in fetch.records[:1]):
                     raise ClusterError(lost_beginning(self._topic))
@@ -112,7 +169,7 @@ async def open_control(
     async with open_reader(log) as reader:
         control = Control(log, reader, names, observer)
         try:
-            await control.refresh()
+            await control.open()
             if initialised and control.state.recorded is None:
                 raise UnknownPool(names.pool)
             yield control

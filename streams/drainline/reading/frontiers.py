@@ -20,8 +20,8 @@ def is_fresh(frontier: Frontier) -> bool:
 
 
 def lists_all(frontier: Frontier) -> bool:
-    """Whether its `turns` has every open and held turn, so that no fold is needed."""
-    return len(frontier.turns) == frontier.open + frontier.held
+    """Whether its `turns` has every open, held and deferred turn, so that no fold is needed."""
+    return len(frontier.turns) == frontier.open + frontier.held + frontier.backlog
 
 
 class Frontiers:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from drainline.ports import Feed, Log, Reader, Record
-from drainline.protocol.cells import SESSIONS, Cells, MemoryCells
+from drainline.protocol.cells import Cells, MemoryCells
 from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Entry
 from drainline.protocol.frontier import TurnSummary, describe
@@ -92,12 +92,17 @@ class Journal:
         await checkpoints.despite_trims(partial(self._fold, checkpoints, end))
 
     def open_turn(self, session: str, turn_id: str) -> OpenTurn | None:
-        turns = self.state.queues.get(session, {}).values()
+        turns = self.contents.open_turns(self.state, session)
         return next((turn for turn in turns if turn.turn_id == turn_id), None)
 
+    def open_turns(self) -> Iterator[OpenTurn]:
+        """All that are admitted or held, then the deferred ones that `contents` has."""
+        yield from self.state.turns.values()
+        yield from filter(None, map(self.contents.backlog.turn, self.state.backlog))
+
     def summaries(self) -> list[TurnSummary]:
-        """Every open turn, as a frontier would list it."""
-        return [describe(self.state, turn) for turn in self.state.turns.values()]
+        """As a frontier would list them."""
+        return [describe(self.state, turn) for turn in self.open_turns()]
 
     async def starting_point(self, checkpoints: Checkpoints) -> Found | None:
         """Asked at first, and again if a trim overtakes the fold. None is offset 0."""
@@ -114,7 +119,7 @@ class Journal:
         partition, offset = self.state.partition, self.state.journal_offset
         must = not offset or offset < (await checkpoints.extent()).start
         if must and (found := await self.starting_point(checkpoints)):
-            for key, _ in list(self._cells.scan(SESSIONS)):
+            for key, _ in list(self._cells.scan(b"")):
                 self._cells.put(key, None)
             self.state = PartitionState(partition)
             self.state = await checkpoints.load(found, self._interest)

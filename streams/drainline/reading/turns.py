@@ -1,23 +1,30 @@
-"""Find turns: open ones in the ledger's index, finished ones among the completions."""
+"""Find turns: open ones in the ledger's index, finished ones among the completions.
+
+One session's are found by what its owner remembers.
+"""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypedDict, Unpack
 
 from drainline.errors import InvalidInput
-from drainline.ports import Extent, Log, OutOfRange, Reader
+from drainline.ports import Extent, Log, OutOfRange, Reader, Record
+from drainline.protocol import queries
+from drainline.protocol.cells import Seen
 from drainline.protocol.control.commands import Command
 from drainline.protocol.control.scopes import names_scope, read_scope
-from drainline.protocol.control.state import ControlState
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import OUTCOMES, TURN, Completion
-from drainline.protocol.frontier import Frontier, TurnSummary
+from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, VERSION, WORKER, Scope
-from drainline.protocol.state import HELD, PARKED, QUEUED, UNRESOLVED
+from drainline.protocol.state import DEFERRED, HELD, PARKED, QUEUED, UNRESOLVED
+from drainline.reading import completions
 from drainline.reading.clock import cutoff
 from drainline.reading.frontiers import Frontiers, is_fresh, lists_all
-from drainline.reading.journal import Journal
+from drainline.reading.outline import outline
+from drainline.reading.owners import Excerpt, Owners
 from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
@@ -59,7 +66,8 @@ class TurnRow:
     session: str
     turn_id: str | None
     status: str
-    """The outcome or, for an open turn, held, queued, running, waiting or needs_reconciliation."""
+    """The outcome or, for an open turn, backlog, held, queued, running, waiting or
+    needs_reconciliation."""
     attempt: int
     worker: str | None
     epoch: int | None
@@ -76,6 +84,8 @@ class TurnRow:
     """For a finished rerun: the offset of the run before it."""
     kind: str = TURN
     """turn, or the kind of a rejected request: signal, cancel or retry."""
+    limit: str | None = None
+    """The `Limit` that an open turn has parked for."""
 
 
 @dataclass
@@ -119,9 +129,7 @@ def scoped(action: str, **scope: Unpack[Scoped]) -> Command:
 
 
 async def find_turns(
-    log: Log,
-    names: Names,
-    state: ControlState,
+    owners: Owners,
     *,
     epoch: int | None = None,
     outcome: str | None = None,
@@ -130,7 +138,8 @@ async def find_turns(
     limit: int | None = None,
     **scope: Unpack[Scoped],
 ) -> list[TurnRow]:
-    """Finished turns, oldest first, then open ones: started, queued, held."""
+    """Finished turns, oldest first, then open ones: started, queued, held, deferred."""
+    log, names, state = owners.log, owners.names, await owners.control.refresh()
     command = scoped("turns", **scope)
     if limit is not None and limit < 1:
         raise InvalidInput(f"The limit is {limit}. Give one or more, or leave it out.")
@@ -145,20 +154,33 @@ async def find_turns(
     partitions = query.scope.partitions or list(range(count))
     unfinished: list[TurnRow] = []
     finished: list[TurnRow] = []
+    session = query.scope.name if query.scope.kind == SESSION else None
+    known = await owners.ask(queries.Query(queries.OUTCOMES, session)) if session else None
     async with open_reader(log) as reader:
         # Open turns first, so that one which finishes meanwhile is not missed.
-        if query.outcome in (None, *_NOT_FINAL):
+        if session and known:
+            turns = [
+                describe(known.state, t) for t in known.contents.open_turns(known.state, session)
+            ]
+            unfinished += filter(query.matches, (TurnRow(**vars(turn)) for turn in turns))
+        elif query.outcome in (None, *_NOT_FINAL):
             frontiers = await Frontiers(log, reader, names, count).read()
             for partition in partitions:
                 turns = await _open_turns(log, names, partition, frontiers.get(partition), query)
                 unfinished += filter(query.matches, (TurnRow(**vars(turn)) for turn in turns))
-        if not open and query.outcome not in _NOT_FINAL:
+        if open or query.outcome in _NOT_FINAL:
+            pass
+        elif session and known:
+            finished = await _Remembered(owners, reader, known, session, query).rows()
+        else:
             extents = await settle(log, names.completions, partitions)
             reads = (_finished(log, reader, names, *each, query) for each in extents.items())
             finished = [row for rows in await asyncio.gather(*reads) for row in rows]
     ended = {(row.partition, row.offset) for row in finished}
     unfinished = [row for row in unfinished if (row.partition, row.offset) not in ended]
-    unfinished.sort(key=lambda row: ({QUEUED: 1, HELD: 2}.get(row.status, 0), row.admitted_at))
+    unfinished.sort(
+        key=lambda row: ({QUEUED: 1, HELD: 2, DEFERRED: 3}.get(row.status, 0), row.admitted_at)
+    )
     finished.sort(key=lambda row: row.finished_at or 0)
     if limit is not None:
         del unfinished[limit:], finished[: max(0, len(finished) + len(unfinished) - limit)]
@@ -184,7 +206,53 @@ async def _open_turns(
         # The turns of a partition without an owner have no holder.
         if not any(query.held_by(*holder) for holder in [*holders, (None, None)]):
             return []
-    return (await Journal(log, names, partition).catch_up()).summaries()
+    return (await outline(log, names, partition).catch_up()).summaries()
+
+
+@dataclass
+class _Remembered:
+    """One session's finished turns."""
+
+    owners: Owners
+    reader: Reader
+    known: Excerpt
+    session: str
+    query: _Query
+    found: dict[int, TurnRow] = field(default_factory=dict)
+
+    async def rows(self) -> list[TurnRow]:
+        state, query, log = self.known.state, self.query, self.owners.log
+        where = log, self.reader, self.owners.names.completions, state.partition
+        extent = (await log.extents(where[2], [state.partition]))[state.partition]
+        left = sorted(
+            filter(self._has_ended, self.known.contents.all_remembered(self.session)),
+            key=lambda seen: seen.at,
+        )
+        step = query.limit or len(left)
+        while left and not self._enough(left[-1].at):
+            wanted = [(seen.at, partial(self.found.get, seen.offset)) for seen in left[-step:]]
+            async for records in completions.read_at(*where, wanted, extent.end):
+                self._take(records)
+            left, step = left[:-step], 4 * step
+        horizon = completions.horizon(state, self.owners.control.state)
+        if query.since <= horizon and not self._enough(horizon):
+            async for records in completions.read_older(*where, horizon):
+                self._take(records)
+        return list(filter(query.matches, self.found.values()))
+
+    def _has_ended(self, seen: Seen) -> bool:
+        is_open = self.known.contents.open_turn(self.known.state, seen.offset)
+        return seen.offset >= 0 and seen.at >= self.query.since and not is_open
+
+    def _enough(self, newer_than: int) -> bool:
+        rows = filter(self.query.matches, self.found.values())
+        count = sum((row.finished_at or 0) > newer_than for row in rows)
+        return self.query.limit is not None and count >= self.query.limit
+
+    def _take(self, records: Sequence[Record]) -> None:
+        key = self.session.encode()
+        events = (decode_completion(record.value) for record in records if record.key == key)
+        self.found |= {event.offset: _row(event) for event in events if event.is_final}
 
 
 async def _finished(

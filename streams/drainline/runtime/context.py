@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drainline.authoring.pool import Pool
 from drainline.ports import Clock, Log, Timer
@@ -13,6 +13,9 @@ from drainline.protocol.control.state import Settings
 from drainline.protocol.identity import Identity
 from drainline.reading.topic_cache import TopicCache
 from drainline.wire.names import Names
+
+if TYPE_CHECKING:
+    from drainline.runtime.limiter import Limiter
 
 
 @dataclass
@@ -30,6 +33,8 @@ class Context:
     """As the lifespan left them. Each turn, hook and timer of the runtime starts from a copy."""
     crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)
     """Fails when code outside the supervised tasks does. A bug must end the worker, not hide."""
+    limiter: "Limiter" = field(init=False)
+    """Only a worker has one."""
 
     @cached_property
     def topics(self) -> TopicCache:

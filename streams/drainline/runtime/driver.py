@@ -25,6 +25,7 @@ class Driver:
         self.stepped = Notifier()
         self.owners = Membership(context, inbox, lease_ms, self.stepped, to_own=True)
         self.borrowers = Membership(context, inbox, lease_ms, self.stepped, to_own=False)
+        self._limiter = context.limiter
         self._clock, self._inbox, self._loop = context.clock, inbox, asyncio.get_running_loop()
         self._wall = _Alarm(
             inbox, lambda at, ring: self._clock.call_later(at - self._clock.now(), ring)
@@ -60,6 +61,8 @@ class Driver:
             self.handlers.wake(attempt)
         for attempt in ready.start:
             self.handlers.start(attempt)
+        for session, offset, limit in ready.limited:
+            self._limiter.parked(session, offset, limit)
         if ready.groups is not None:
             self.owners.want(ready.groups.owners)
             self.borrowers.want(ready.groups.borrowers)

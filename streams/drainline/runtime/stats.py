@@ -30,7 +30,7 @@ class Stats:
 
     async def measure(self, ready: bool) -> list[Sample]:
         context, before = self._context, self._engine.load().positions
-        # A full worker stops reading, so most of what waits for it is still in Kafka.
+        # A worker reads only so far ahead, and the rest of what waits for it is still in Kafka.
         unread = await unread_offsets(
             context.log,
             context.names.turns,

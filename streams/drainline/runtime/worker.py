@@ -13,10 +13,12 @@ from drainline.protocol.engine.engine import Engine
 from drainline.protocol.engine.inputs import Setup
 from drainline.protocol.identity import Identity
 from drainline.reading.control import Control
+from drainline.runtime import tenants
 from drainline.runtime.context import Context
 from drainline.runtime.driver import Driver
 from drainline.runtime.inbox import Inbox
 from drainline.runtime.lifespan import lifespan
+from drainline.runtime.limiter import Limiter
 from drainline.runtime.stats import Stats
 from drainline.runtime.writers import Writers
 from drainline.telemetry.logs import logger
@@ -72,9 +74,12 @@ class Worker:
             dedup_window_ms=pool.dedup_window_ms,
             session_ttl_ms=pool.session_ttl_ms,
             encode=lambda event: encode_completion(event, settings.format, schema_id),
+            tenant_of=tenants.guarded(pool.tenant),
+            tenant_concurrency=pool.tenant_concurrency,
         )
         self._context, self._control = context, control
         self._inbox = Inbox(Engine(setup, control.state), context.clock)
+        context.limiter = Limiter(context, self._inbox)
         self._driver = Driver(context, self._inbox, lease_ms)
         self.stats = Stats(context, self._inbox.engine)
         self._writers = Writers(
@@ -95,6 +100,7 @@ class Worker:
                 spawn(driver.owners.run())
                 spawn(driver.borrowers.run())
                 spawn(self._report_positions())
+                spawn(self._context.limiter.run())
                 await stop.wait()
                 self._inbox.tell().stop_requested(grace_ms)
                 drained = await asyncio.shield(driver.drained)
@@ -120,7 +126,7 @@ class Worker:
                 *(me.version, self._context.names.pool, me.version, routing.current),
             )
         if (level := self._control.state.level) < levels.NEWEST:
-            what = "Replaying races exactly, and keeping orphaned effects,"
+            what = "Exact replays, reading ahead, limits and reads by key: each"
             logger.warning("%s", levels.refusal(what, level, self._context.names.pool))
         if on_ready is not None:
             on_ready()

@@ -12,6 +12,7 @@ from drainline.protocol.engine.inputs import Input
 from drainline.protocol.engine.ready import Ask, Feed, Question, Topic, Transaction
 from drainline.reading.checkpoints import Checkpoints
 from drainline.reading.control import Control
+from drainline.runtime.answering import Answering
 from drainline.runtime.context import Context
 from drainline.runtime.feeds import Feeds
 from drainline.runtime.inbox import Inbox
@@ -41,6 +42,7 @@ class WriterIO:
         self._stats, self._confirm = stats, confirm
         self._reader, self._writer = reader, writer
         self._feeds = Feeds(context, inbox, reader, room)
+        self._answering = Answering(context, inbox, reader)
         self._disks: dict[int, LocalFold] = {}
         self._followed: dict[Feed, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}
@@ -76,6 +78,8 @@ class WriterIO:
             work = self._feeds.journal(partition, offset, self._disks[partition])
         elif feed.topic is Topic.TURNS:
             work = self._feeds.input(partition, offset, read_on)
+        elif feed.topic is Topic.QUERIES:
+            work = self._answering.follow(partition, read_on)
         else:
             work = self._feeds.orders(partition, offset, read_on)
         self._followed[feed] = self._spawn(work), read_on
@@ -103,6 +107,8 @@ class WriterIO:
         log, names, partition = self._context.log, self._context.names, question.partition
         if question.kind is Ask.PLACE:
             return await self._confirm({partition: question.about})
+        if question.kind is Ask.REPLY:
+            return await self._answering.send(question.about)
         if question.kind is Ask.CONTROL:
             await persist(self._control.refresh, "read the control topic")
             return None

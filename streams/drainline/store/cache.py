@@ -25,8 +25,8 @@ class CachedStore:
         self._remember(key, value)
         return value
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return self._store.scan(prefix)
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        return self._store.scan(prefix, start)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         self._store.write(changes)

@@ -19,9 +19,10 @@ class StoredCells:
     def get(self, key: bytes) -> bytes | None:
         return self._store.get(self._prefix + key)
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """As of this call, however slowly it is read."""
-        skip, cells = len(self._prefix), self._store.scan(self._prefix + prefix)
+        skip = len(self._prefix)
+        cells = self._store.scan(self._prefix + prefix, self._prefix + start)
         begun = chain(list(islice(cells, 1)), cells)
         return ((key[skip:], value) for key, value in begun)
 
@@ -47,11 +48,13 @@ class PendingCells:
         self._fresh[self._prefix + key] = value
 
     def scan(self, prefix: bytes) -> list[tuple[bytes, bytes]]:
-        cells: Layer = dict(self.stored.scan(prefix))
-        full, skip = self._prefix + prefix, len(self._prefix)
-        for layer in (self._sealed, self._fresh):
-            cells |= {key[skip:]: value for key, value in layer.items() if key.startswith(full)}
+        cells = dict(self.stored.scan(prefix)) | self._pending(prefix)
         return sorted((key, value) for key, value in cells.items() if value is not None)
+
+    def page(self, prefix: bytes, start: bytes, count: int) -> list[bytes]:
+        pending = self._pending(prefix)
+        cells = dict(islice(self.stored.scan(prefix, start), count + len(pending))) | pending
+        return sorted(k for k, value in cells.items() if value is not None and k >= start)[:count]
 
     def seal(self) -> None:
         assert not self._sealed, "one transaction at a time"
@@ -60,6 +63,11 @@ class PendingCells:
     def flush(self) -> None:
         self._store.write(self._sealed)
         self._sealed = {}
+
+    def _pending(self, prefix: bytes) -> Layer:
+        full, skip = self._prefix + prefix, len(self._prefix)
+        layers = chain(self._sealed.items(), self._fresh.items())
+        return {key[skip:]: value for key, value in layers if key.startswith(full)}
 
 
 class WriteThrough(PendingCells):

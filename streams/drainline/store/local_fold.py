@@ -3,11 +3,12 @@
 import asyncio
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from drainline.ports import Record, Store
 from drainline.protocol import fold
-from drainline.protocol.cells import SESSIONS
+from drainline.protocol.cells import BACKLOG_OFFSETS, LONG, SESSIONS
 from drainline.protocol.contents import Contents
 from drainline.protocol.decide.upkeep import Growth
 from drainline.protocol.engine.inputs import Snapshot
@@ -84,6 +85,14 @@ class LocalFold:
     def cells(self) -> Iterator[tuple[bytes, bytes]]:
         return self._cells.stored.scan(SESSIONS)
 
+    def state_of(self, session: str) -> bytes:
+        keeper = self.state.keepers.get(session)
+        state = replace(self.state, keepers={session: keeper} if keeper else {})
+        for turn in self.state.queues.get(session, {}).values():
+            state.add(turn)
+        state.backlog = dict.fromkeys(self.contents.backlog.offsets(session))
+        return journal.encode_state(state)
+
     def snapshot(self, slice_size: int) -> Snapshot:
         state, images = self._stored_state(self.state.partition), images_of(self.cells())
         ahead = [sequence for _, sequence in json.loads(self._cells.stored.get(_AHEAD) or b"[]")]
@@ -115,4 +124,6 @@ class LocalFold:
         state = journal.decode_state(saved) if saved else PartitionState(partition)
         for _, data in self._cells.stored.scan(_TURN):
             state.add(journal.decode_open_turn(data))
+        deferred = self._cells.stored.scan(BACKLOG_OFFSETS)
+        state.backlog = {LONG.unpack(key[-LONG.size :])[0]: None for key, _ in deferred}
         return state

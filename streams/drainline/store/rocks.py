@@ -53,8 +53,8 @@ class RocksStore:
         except Exception as error:
             raise self._failure(error) from error
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        scan = self._scan(prefix)
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        scan = self._scan(prefix, start)
         self._scans.add(scan)
         return scan
 
@@ -80,11 +80,11 @@ class RocksStore:
             with suppress(Exception):
                 _destroy(self._path)
 
-    def _scan(self, prefix: bytes) -> Generator[tuple[bytes, bytes]]:
+    def _scan(self, prefix: bytes, start: bytes) -> Generator[tuple[bytes, bytes]]:
         cursor = None
         try:
             cursor = self._db.iter()
-            cursor.seek(prefix)
+            cursor.seek(max(prefix, start))
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 yield key, cursor.value()
                 cursor.next()

@@ -54,11 +54,12 @@ FRONTIER_AGE = Metric(
 )
 OPEN = Metric("open_turns", GAUGE, "Turns without a final outcome.", ("partition", "status"))
 OLDEST_OPEN = Metric(
-    "oldest_open_turn_seconds", GAUGE, "The age of the turn at the frontier.", _BY_PARTITION
+    "oldest_open_turn_seconds", GAUGE, "The age of the oldest admitted or held turn.", _BY_PARTITION
 )
 UNRESOLVED = Metric(
     "unresolved_effects", GAUGE, "Effects that wait for an operator's verdict.", _BY_PARTITION
 )
+LIMITED = Metric("limited_turns", GAUGE, "Turns parked for a limit.", ("partition", "limit"))
 UNREAD = Metric("unread_records", GAUGE, "Input offsets that no owner has read.", _BY_PARTITION)
 LOST = Metric("lost_records", GAUGE, "Input offsets that were deleted unread.", _BY_PARTITION)
 OWNED = Metric("partition_owned", GAUGE, "1 while the partition has an owner.", _BY_PARTITION)

@@ -128,6 +128,7 @@ class Calls:
         _check_known(at, turn, "parks")
         turn.runner, turn.blocked = None, PARKED
         turn.blocked_on, turn.wake_at = entry["waits"], entry["until"]
+        turn.limit = entry["limit"]
 
     def on_unresolved(self, at: Place, turn: Turn, entry: Plain) -> bool:
         listed, unknown = entry["effects"], turn.unknown()

@@ -41,6 +41,7 @@ class _Joined:
         self.pins: dict[str, str] = {}
         self.seen: list[tuple[str, Plain]] = []
         self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
+        self.deferred: list[Turn] = []
 
     def add(self, data: bytes) -> None:
         for value in self.frames.add(data):
@@ -59,6 +60,11 @@ class _Joined:
         for part in image["turns"]:
             if part["kind"] in ("mark", "signal"):
                 self.traces[part["offset"]].append(json.loads(part["data"]))
+            elif part["kind"] == "deferral":
+                _, id, _, traffic, _, _, retry_of, root = json.loads(part["data"])
+                offset, root = part["offset"], part["offset"] if root is None else root
+                turn = Turn(offset, image["session"], id, traffic, retry_of, root, deferred=True)
+                self.deferred.append(turn)
 
 
 async def restore(journal: Cursor, replay: Replay) -> Opening | None:
@@ -104,8 +110,8 @@ def _install(joined: _Joined, replay: Replay) -> None:
             ended = Turn(seen["offset"], session, seen["turn_id"], None, None, seen["root"])
             _retrace(ended, joined.traces[ended.offset])
         replay.ids.learn(session, seen, ended)
-    for stored in joined.snapshot["turns"]:
-        turn = _open_turn(stored, custody.holder(stored["session"]))
+    stored = [_open_turn(t, custody.holder(t["session"])) for t in joined.snapshot["turns"]]
+    for turn in (*stored, *joined.deferred):
         _retrace(turn, joined.traces[turn.offset])
         replay.add(turn)
         if not turn.held:
@@ -117,6 +123,7 @@ def _open_turn(stored: Plain, holder: str | None) -> Turn:
     status = stored["status"]
     return Turn(
         root=stored["offset"] if stored["root"] is None else stored["root"],
+        limit=stored["limit"],
         held=status == "held",
         runner=holder if status == "running" else None,
         blocked=status if status in (PARKED, UNRESOLVED) else None,

@@ -1,5 +1,6 @@
 """The control topic, read afresh: the policy at each version, the drains, and the verdicts."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from drainline.verify.routes import Rollout
 from drainline.verify.scopes import covers_process, covers_version
 
 _LEVELS = 1, 2
+REMEMBERED = 200
+"""Processes that said their own goodbye, from level 2 on."""
 
 
 @dataclass
@@ -29,7 +32,7 @@ class Restriction:
     due: int = 0
     then: str | None = None
     overdue: bool = False
-    reported: bool = False
+    proved: bool = False
     closed: int | None = None
     """The control version that closed intake."""
     lifted: int | None = None
@@ -86,6 +89,9 @@ class ControlLog:
         self._accepted: dict[int, int] = {}
         self._level = 1
         self._reads: dict[str, int] = {}
+        self._departed: list[str] = []
+        self._published: list[int] = [-1]
+        """For each control version, the offset of the record that made it."""
 
     @property
     def version(self) -> int:
@@ -99,6 +105,10 @@ class ControlLog:
             act = getattr(self, "_on_" + command["action"].replace("-", "_"))
             if act(command, record):
                 self._publish()
+                self._published.append(record.offset)
+
+    def policy_below(self, offset: int) -> Plain:
+        return self.policies[bisect_left(self._published, offset) - 1]
 
     def _publish(self) -> None:
         version = self.version + 1
@@ -129,7 +139,7 @@ class ControlLog:
             }
             for rule in self._in_force.values()
             if not (rule.scope["processes"] and self._gone.issuperset(rule.scope["processes"]))
-            if not (rule.scope["kind"] == "version" and rule.reported) or rule.scope["name"] in here
+            if not (rule.scope["kind"] == "version" and rule.proved) or rule.scope["name"] in here
         ]
 
     def _on_init(self, command: Plain, record: Record) -> bool:
@@ -145,6 +155,7 @@ class ControlLog:
         need(self.partitions and level in _LEVELS and level > self._level)
         need(all(reads >= level or process in self._gone for process, reads in self._reads.items()))
         self._level = level
+        self._forget()
         return True
 
     def _on_bind(self, command: Plain, record: Record) -> bool:
@@ -169,6 +180,7 @@ class ControlLog:
         self._workers.setdefault(command["process"], command["worker"])
         self._writers[command["process"]] = command["writer"]
         self._gone.discard(command["process"])
+        self._departed = [process for process in self._departed if process in self._gone]
         last = self.policies[-1]
         return (self._cordons(), self.rollout.routing()) != (last["cordons"], last["routing"])
 
@@ -178,7 +190,30 @@ class ControlLog:
         self._gone.add(process)
         self._may_return[process] = command.get("reason") is not None
         self._workers[process] = self._workers.pop(process)
+        self._departed += [process] * (not self._may_return[process])
+        self._forget()
         return bool(self._cordons() != self.policies[-1]["cordons"])
+
+    def _forget(self) -> None:
+        while self._level > 1 and len(self._departed) > REMEMBERED:
+            process = self._departed.pop(0)
+            worker, rules = self._workers[process], list(self._in_force.values())
+            cordoned = any(r.id[0] == "c" and covers_process(r.scope, worker, "") for r in rules)
+            if cordoned and [p for p, w in self._workers.items() if w == worker][-1] == process:
+                continue
+            version = self._versions.pop(process)
+            del self._workers[process], self._writers[process], self._reads[process]
+            self._stopped.discard(process)
+            for place, rule in enumerate(rules):
+                if process in rule.scope["processes"] and rule.proved:
+                    later = {p for r in rules[place + 1 :] for p in r.scope["processes"]}
+                    if self._workers.keys() & rule.scope["processes"] <= later & self._gone:
+                        del self._in_force[rule.id]
+            own = [rule for rule in rules if covers_version(rule.scope, version)]
+            unused = version not in self._versions.values()
+            if own and unused and all(r.proved for r in own) and self.rollout.forget(version):
+                for rule in own:
+                    del self._in_force[rule.id]
 
     def _on_fence(self, command: Plain, record: Record) -> bool:
         news = set(self._processes(command["worker"])) - self._stopped
@@ -295,7 +330,7 @@ class ControlLog:
         self.reports.append(claim)
         rule = self._named(command)
         if rule.patience is not None and len(claim.evidence) == self.partitions:
-            rule.reported = True
+            rule.proved = True
         return bool(self._cordons() != self.policies[-1]["cordons"])
 
     def _named(self, command: Plain) -> Restriction:

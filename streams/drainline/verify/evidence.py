@@ -21,6 +21,7 @@ _COMPARED = (
 )
 _TALLIES_LISTED = 64
 """Beyond so many, a frontier leaves out the oldest drains."""
+_LIMITS_LISTED = 20
 
 
 class Statement(NamedTuple):
@@ -51,6 +52,7 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
         # JSON of format 1 has no such count.
         said["unpinned"] = {t["drain"]: n for t in frontier["tallies"] if (n := t.get("unpinned"))}
         said["tallied"] = [tally["drain"] for tally in frontier["tallies"]]
+        said["backlog"], said["limited"] = frontier.get("backlog", 0), frontier.get("limited", {})
         said["listed"] = len(frontier["turns"])
         offset = frontier["journal_offset"]
         statements.append(Statement(offset, at, "frontier", partial(_untruths, said, offset)))
@@ -60,7 +62,13 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
 
 def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
     implied = _frontier_of(replay)
-    partial_list = said["listed"] < len(replay.open)
+    partial_list = said["listed"] < implied["open"] + implied["held"]
+    limited = Counter(turn.limit for turn in replay.open.values() if turn.limit)
+    implied["limited"] = {
+        name: count
+        for name, count in limited.items()
+        if name in said["limited"] or len(said["limited"]) < _LIMITS_LISTED
+    }
     implied["blocked"] = {
         turn.offset: (turn.blocked, turn.blocked_on, turn.wake_at)
         for turn in replay.open.values()
@@ -83,6 +91,7 @@ def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
 def _frontier_of(replay: Replay) -> Plain:
     custody = replay.custody
     admitted = [turn for turn in replay.open.values() if not turn.held]
+    backlog = sum(turn.deferred for turn in replay.open.values())
     overtaken = sorted(offset for offset in replay.open if offset < replay.highest_final)
     runs = [list(run) for _, run in groupby(enumerate(overtaken), lambda pair: pair[1] - pair[0])]
     return {
@@ -91,7 +100,8 @@ def _frontier_of(replay: Replay) -> Plain:
         "gaps": [[run[0][1], run[-1][1] + 1] for run in runs],
         "lost": replay.lost,
         "open": len(admitted),
-        "held": len(replay.open) - len(admitted),
+        "held": len(replay.open) - len(admitted) - backlog,
+        "backlog": backlog,
         "position": replay.position,
         "epoch": custody.epoch,
         "owner": None if custody.owner is None else custody.identities[custody.owner].worker,

@@ -148,8 +148,11 @@ class PartitionCheck(JournalCheck):
                 await inputs.intake(at, entry)
             elif kind == "Lost":
                 await inputs.lost(at, entry)
-            elif kind == "Admit" and (record := await inputs.named(at, entry["offset"])):
-                inputs.check_admission(at, entry, record, self._replay.ids.unnamed(record.offset))
+            elif kind in ("Admit", "Defer"):
+                sent = entry.get("turn", entry)
+                if record := await inputs.named(at, sent["offset"]):
+                    unnamed = self._replay.ids.unnamed(record.offset)
+                    inputs.check_admission(at, sent, record, unnamed)
             elif kind == "Dismiss":
                 self._dismissed(at, writer, entry, await inputs.named(at, entry["offset"]))
             elif kind in ("Signal", "Cancel"):

@@ -64,7 +64,8 @@ class Replay:
     def _entitled(self, at: Place, writer: str, kind: str, entry: Plain) -> bool:
         if kind in _BY_ANYONE:
             return True
-        if kind in _BY_OWNER:
+        turn = self.open.get(entry.get("offset", -1))
+        if kind in _BY_OWNER or (turn is not None and turn.deferred):
             check, role, rightful = "not-owner", "the owner", self.custody.owner
         else:
             if "session" not in entry and entry["offset"] not in self.open:
@@ -163,13 +164,31 @@ class Replay:
         self.lost.append([entry["start"], entry["end"]])
 
     def _on_admit(self, at: Place, writer: str, entry: Plain) -> bool:
+        if (deferred := self.open.get(entry["offset"])) and deferred.deferred:
+            self._leave_backlog(at, deferred, entry)
+            return False  # Its record was accounted for when it was deferred.
+        return self._take_in(at, entry)
+
+    def _on_defer(self, at: Place, writer: str, entry: Plain) -> bool:
+        return self._take_in(at, entry["turn"] | {"held": True}, deferred=True)
+
+    def _leave_backlog(self, at: Place, turn: Turn, entry: Plain) -> None:
+        names = "session", "turn_id", "traffic", "retry_of"
+        if any(getattr(turn, name) != entry[name] for name in names) or turn.cancelled:
+            found = f"Input {turn.offset} is admitted, but is cancelled or not as it was deferred."
+            at.flag(ONE_OUTCOME, "wrong-turn", found)
+        turn.deferred = False
+        if not entry["held"]:
+            self._let_in(at, turn)
+
+    def _take_in(self, at: Place, entry: Plain, deferred: bool = False) -> bool:
         offset, session = entry["offset"], entry["session"]
         fresh = self._name_input(at, offset)
         if (home := home_of(session, self._control.partitions)) != self.partition:
             found = f"Input {offset} is admitted here, but session {session!r} lives on {home}."
             at.flag(ONE_WRITER, "home", found)
         turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
-        turn.policy = self.policy["version"]
+        turn.policy, turn.deferred = self.policy["version"], deferred
         if fresh:
             self.ids.admit(at, turn, entry)
         self.add(turn)
@@ -179,7 +198,7 @@ class Replay:
 
     def _on_unhold(self, at: Place, writer: str, entry: Plain) -> None:
         turn = self.open.get(entry["offset"])
-        if turn is None or not turn.held:
+        if turn is None or not turn.held or turn.deferred:
             at.flag(
                 ONE_OUTCOME, "not-held", f"Unhold of input {entry['offset']}, which is not held."
             )
@@ -206,7 +225,7 @@ class Replay:
             version = self.custody.identities[writer].version
             self.versions.start(at, turn, version, self.policy["version"])
             turn.attempt, turn.runner = entry["attempt"], writer
-            turn.blocked, turn.blocked_on, turn.wake_at = None, [], None
+            turn.blocked, turn.blocked_on, turn.wake_at, turn.limit = None, [], None, None
 
     def _on_interrupt(self, at: Place, writer: str, entry: Plain) -> None:
         check_running(at, self.open[entry["offset"]], "is interrupted")
@@ -242,7 +261,7 @@ class Replay:
         self.known.discard(entry["session"])
 
     # An id that is forgotten too soon shows as `ran-twice`, once that matters.
-    _on_forget = _on_recall = _on_served = _on_checkpoint = _on_beat
+    _on_forget = _on_recall = _on_served = _on_checkpoint = _on_yield = _on_relieve = _on_beat
 
     def _check_format(self, at: Place, batch: Plain, format: int) -> None:
         """A policy that it carries is checked against the control topic."""
@@ -314,9 +333,10 @@ class Replay:
                 break
 
 
-_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint"}
+_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint", "Relieve"}
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
     *("Signal", "Cancel", "Lend", "Recall", "Image", "Drop", "Forget", "Served"),
+    *("Defer", "Yield"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

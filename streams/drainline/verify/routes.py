@@ -38,6 +38,12 @@ class Rollout:
         need(self.fallback)
         return self._set(self.fallback, None, 0, None)
 
+    def forget(self, version: str) -> bool:
+        needed = version in (self.current, self.ramped, self._before) or len(self.declared) <= 2
+        if not needed:
+            del self.declared[version]
+        return not needed
+
     def routing(self) -> Plain | None:
         if len(self.declared) < 2:
             return None

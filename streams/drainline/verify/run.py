@@ -15,6 +15,7 @@ from drainline.verify.inputs import Inputs
 from drainline.verify.partition import JournalCheck, Overtaken, PartitionCheck
 from drainline.verify.replay import Replay
 from drainline.verify.report import NO_FALSE_DRAINED, Place, Report
+from drainline.verify.snapshots import check_snapshot
 from drainline.wire.names import Names
 
 _TRIES = 3
@@ -170,6 +171,8 @@ class _Run:
         cursor.persist()
         while record := await cursor.take():
             self._control.read(record)
+            if record.key == b"snapshot":
+                check_snapshot(cursor.at(record.offset), record, self._control)
         if cursor.start:
             raise UnreadableLog(
                 f"The records of {cursor.topic} below offset {cursor.start} are deleted, and the "

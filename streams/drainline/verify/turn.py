@@ -36,6 +36,8 @@ class Turn:
     root: int
     """Where it was first sent."""
     held: bool = True
+    deferred: bool = False
+    """It is in the backlog. Such a turn counts as held too."""
     policy: int = 0
     """The control version under which it was admitted, or an older one."""
     version: str | None = None
@@ -48,6 +50,7 @@ class Turn:
     blocked: str | None = None
     blocked_on: list[str] = field(default_factory=list)
     wake_at: int | None = None
+    limit: str | None = None
     stopped_by: str | None = None
     """The drain whose deadline left it unresolved."""
     effects: dict[str, Effect] = field(default_factory=dict)

@@ -9,10 +9,12 @@ from drainline.wire import avro
 from drainline.wire.formats import STAMP, Format
 
 MAX_COMMAND = 32 << 10
+MAX_SNAPSHOT = 900_000
 
 _SCHEMA = avro.load("control")
 _FORMAT = Format(_SCHEMA)
 _TYPES = {field["name"]: field["type"] for field in _SCHEMA["fields"]}
+_SNAPSHOT = b'{"format_version":2,"action":"snapshot",'
 _WORDS = {
     "string": "text",
     "int": "a whole number",
@@ -38,7 +40,7 @@ def decode(value: bytes | None) -> Command | InvalidInput:
 
 
 def _decode(value: bytes) -> Command:
-    if len(value) > MAX_COMMAND:
+    if len(value) > (MAX_SNAPSHOT if value.startswith(_SNAPSHOT) else MAX_COMMAND):
         raise InvalidInput(f"The command has {len(value):,} bytes. The limit is {MAX_COMMAND:,}.")
     stamped = jsonvalue.loads(value, "The command")
     fields = _FORMAT.unstamped(stamped) if isinstance(stamped, dict) else {}
@@ -47,11 +49,11 @@ def _decode(value: bytes) -> Command:
     for name, item in fields.items():
         if name not in _TYPES:
             raise InvalidInput(f"A command has no field {name!r:.60}. See schemas/control.avsc.")
-        if name == "level" and (stamped.get(STAMP) or 1) < 2:  # Release 1 refuses it too.
-            raise InvalidInput("A command of format 1 has no level. Use `drainline upgrade`.")
+        if name in ("level", "state") and (stamped.get(STAMP) or 1) < 2:  # As release 1 does.
+            raise InvalidInput(f"A command of format 1 has no {name}. Use `drainline upgrade`.")
         if not fastavro.validate(item, _TYPES[name], raise_errors=False):
             raise InvalidInput(f"The command's {name} is {item!r:.60}. Give {_expected(name)}.")
-        if isinstance(item, str) and name != "result" and limits.clip(item) != item:
+        if isinstance(item, str) and name not in ("result", "state") and limits.clip(item) != item:
             raise InvalidInput(f"The command's {name} is too long or not valid Unicode.")
     fields["action"] = fields["action"].strip().lower().replace("_", "-")
     return Command(**fields)
@@ -59,7 +61,7 @@ def _decode(value: bytes) -> Command:
 
 def _needed_by(command: Command) -> int:
     """The oldest format that holds it. A reader that does not know the level must stop."""
-    return 1 if command.level is None else 2
+    return 1 if command.level is None and command.state is None else 2
 
 
 def _expected(name: str) -> str:

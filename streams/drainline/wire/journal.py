@@ -17,7 +17,7 @@ from drainline.protocol.entries import (
     TurnPart,
 )
 from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Routing, Scope
-from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, Tally
+from drainline.protocol.state import OpenTurn, PartitionState, Party, Snapshot, Tally, ranges
 from drainline.wire import avro
 
 _POLICY = (Policy, Cordon, Scope, AcceptedLoss, Routing)
@@ -67,7 +67,9 @@ def peek_batch(record: Record) -> tuple[str, int] | None:
 
 
 def encode_state(state: PartitionState, *, with_turns: bool = True) -> bytes:
-    snapshot = Snapshot(state, list(state.turns.values()) if with_turns else [])
+    snapshot = Snapshot(state, [])
+    if with_turns:
+        snapshot = Snapshot(state, list(state.turns.values()), ranges(state.backlog))
     version = max(state.policy.level, levels.needed_by_tallies(state.tallies))
     return _SNAPSHOT.at(version).encode(snapshot)
 

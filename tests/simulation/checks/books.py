@@ -31,6 +31,8 @@ class Turn:
     was_held: bool
     root: int
     """Where it was first sent, if it is a retry."""
+    deferred: bool = False
+    limit: str | None = None
     life: int = 0
     """How often its session had been deleted."""
     traffic: str | None = None
@@ -69,6 +71,8 @@ class Books:
         self.turns, self.open = {}, {}
         self.outcomes = {}
         """By input offset: the outcome, and the journal record that holds it."""
+        self.read_at = {}
+        """By input offset: when the owner accounted for it."""
         self.acts = []
         """Each use of an owner's or a holder's right: the tick, the process and the entry."""
         self.pictures = [(-1, -1, self._picture())]
@@ -126,6 +130,12 @@ class Books:
             self.keepers = dict.fromkeys(entry.keeps, self._writer) | self.keepers
             self.owner = self._writer if self._goes_on(entry) else None
             self.history.counts["kept session"] += len(entry.keeps)
+
+    def on_yield(self, entry):
+        self.history.counts["yield"] += self._as_owner(entry)
+
+    def on_relieve(self, entry):
+        self.history.counts["relieved owner"] += 1
 
     def on_return(self, entry):
         if self._as_holder(entry, entry.session):
@@ -227,6 +237,7 @@ class Books:
             if entry.start != self.position:
                 self._breach("input skipped or repeated", f"{entry} follows {self.position}")
             self.position = entry.end
+            self.read_at |= dict.fromkeys(range(entry.start, entry.end), self._write.time)
 
     def on_lost(self, entry):
         self.on_intake(entry)
@@ -237,6 +248,24 @@ class Books:
     def on_admit(self, entry):
         if not self._as_owner(entry):
             return
+        if (turn := self.open.get(entry.offset)) and turn.deferred:
+            if turn.cancelled or (turn.session, turn.turn_id) != (entry.session, entry.turn_id):
+                self._breach("wrong outcome", f"admits {turn} as {entry}")
+            turn.deferred = False
+        else:
+            turn = self._take_in(entry)
+        if not entry.held:
+            self._let_in(turn)
+
+    def on_defer(self, entry):
+        if self._as_owner(entry):
+            self.history.counts["deferred turn"] += 1
+            turn = self._take_in(entry.turn)
+            turn.deferred = True
+            # Whether it also waits for a cordon is not on record.
+            turn.was_held = bool(self.cordons)
+
+    def _take_in(self, entry):
         if entry.offset in self.turns or entry.offset in self.outcomes:
             self._breach("two outcomes", f"admits {entry.offset} again")
         turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held, entry.offset)
@@ -246,8 +275,7 @@ class Books:
             self._retry(turn, self.turns.get(entry.retry_of))
         self.turns[entry.offset] = self.open[entry.offset] = turn
         self.history.counts["held turn"] += entry.held
-        if not entry.held:
-            self._let_in(turn)
+        return turn
 
     def _retry(self, turn, old):
         self.history.counts["retry"] += 1
@@ -323,7 +351,7 @@ class Books:
             version = self.history.version_of[self._process(self._writer)]
             if (turn.version or self.pins.get(turn.session) or version) != version:
                 self._breach("wrong version", f"starts {turn}, and the pins are {self.pins}")
-            turn.version = version
+            turn.version, turn.limit = version, None
             self.history.counts["adoption"] += entry.attempt > 1 + turn.pauses
             turn.attempt, turn.running_in = entry.attempt, self._process(self._writer)
             turn.starts[turn.attempt] = turn.running_in, self._write.tick
@@ -371,6 +399,8 @@ class Books:
     def on_park(self, entry):
         if turn := self._pause(entry, "parked turn"):
             self._require_known(turn, "parks")
+            turn.limit = entry.limit
+            self.history.counts["parked for a limit"] += entry.limit is not None
 
     def on_unresolved(self, entry):
         if turn := self._pause(entry, "unresolved turn"):
@@ -392,6 +422,8 @@ class Books:
             turn.running_in = None
 
     def on_finish(self, entry):
+        if (turn := self.open.get(entry.offset)) and turn.deferred:
+            self.history.counts[f"{entry.outcome} in the backlog"] += 1
         if turn := self._held_turn(entry):
             # Input that new code refuses fails a turn with no attempt. `outcomes` checks which.
             unfit = entry.outcome == "failed" and (
@@ -422,6 +454,8 @@ class Books:
 
     def _held_turn(self, entry):
         turn = self._open_turn(entry)
+        if turn and turn.deferred:
+            return turn if self._as_owner(entry) else None
         return turn if turn and self._as_holder(entry, turn.session) else None
 
     def _as_owner(self, entry):
@@ -451,13 +485,16 @@ class Books:
 
     def _picture(self):
         held = sum(turn.admitted == NEVER for turn in self.open.values())
+        backlog = sum(turn.deferred for turn in self.open.values())
         highest = max(self.outcomes, default=-1)
         return {
             "epoch": self.epoch,
             "position": self.position,
             "frontier": min([self.position, *self.open, *(lost[0] for lost in self.unaccepted)]),
             "open": len(self.open) - held,
-            "held": held,
+            "held": held - backlog,
+            "backlog": backlog,
+            "limited": dict(Counter(turn.limit for turn in self.open.values() if turn.limit)),
             "gaps": [offset for offset in self.open if offset < highest],
             "lost": self.unaccepted,
             "policy_version": self.policy_version,

@@ -38,9 +38,11 @@ def _recover(disk, partition, records):
                 local.apply(batch.writer, entry)
     local.seal()
     local.flush()
-    cells = {key[2:]: value for key, value in disk.scan(partition.to_bytes(2) + b"s")}
+    cells = {key[2:]: value for key, value in disk.scan(partition.to_bytes(2))}
+    cells = {key: value for key, value in cells.items() if key[:1] not in b"pagt"}
     return _comparable(LocalFold(disk, partition).state, cells)
 
 
 def _comparable(state, cells):
-    return vars(state) | {"journal_offset": None, "order": list(state.turns), "cells": cells}
+    order = {session: list(queue) for session, queue in state.queues.items()}, list(state.backlog)
+    return vars(state) | {"journal_offset": None, "order": order, "cells": cells}

@@ -1,21 +1,41 @@
 """Nobody waits for a stranger, and small troubles stay small. Storms promise only safety."""
 
-from tests.simulation.workload import QUICK_SESSIONS
+from tests.simulation.workload import QUICK_SESSIONS, SESSIONS, tenant_of
 
 QUICK = 1.5
 """Seconds: a few handovers and hook exits, and well below a lease or a slow turn."""
 
 
 def check(history, settings, books, topics):
+    _tenants(history, settings)
     if settings.weather in ("storm", "poison"):
         return
     for fence in history.fences:
         if fence.by not in (None, history.process_of[fence.writer]):
             history.breach("needless fence", f"#{fence.tick} {fence.by} fenced {fence.writer}")
-    if settings.weather == "calm":
+    if settings.weather == "calm" and settings.level > 1:
+        _reading(history, books, topics)
+    if settings.weather == "calm" and settings.concurrency > len(SESSIONS + QUICK_SESSIONS):
         _latency(history, books, topics)
     if settings.weather == "replacements":
         _undisturbed(history, books)
+
+
+def _tenants(history, settings):
+    running = {}
+    for run in history.runs if settings.tenants else ():
+        key = run.process, tenant_of(run.session)
+        running[key] = [*(other for other in running.get(key, ()) if other.ended > run.began), run]
+        if len(running[key]) > settings.tenants:
+            history.breach("tenant over its share", f"#{run.began} runs {running[key]}")
+
+
+def _reading(history, books, topics):
+    """Whatever the slots are doing, so that a cancel or a signal passes any backlog."""
+    for (partition, offset), sent in topics.inputs.items():
+        read = books[partition].read_at.get(offset, history.loop.time())
+        if read - sent.write.time > QUICK:
+            history.breach("read late", f"#{sent.write.tick} took {read - sent.write.time:.3f}s")
 
 
 def _latency(history, books, topics):

@@ -1,6 +1,25 @@
 """Ways to break each rule that the guarantees rest on, to show that the simulator would notice."""
 
-from tests.simulation.sabotage import accounts, calls, levels, protocol, replays, upkeep, versions
+from tests.simulation.sabotage import (
+    accounts,
+    calls,
+    levels,
+    protocol,
+    replays,
+    strangers,
+    upkeep,
+    versions,
+)
 from tests.simulation.sabotage.registry import SABOTAGES
 
-__all__ = ["SABOTAGES", "accounts", "calls", "levels", "protocol", "replays", "upkeep", "versions"]
+__all__ = [
+    "SABOTAGES",
+    "accounts",
+    "calls",
+    "levels",
+    "protocol",
+    "replays",
+    "strangers",
+    "upkeep",
+    "versions",
+]

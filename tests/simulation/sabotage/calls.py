@@ -72,7 +72,7 @@ def reconciler_keeps_the_old_token(patch):
     patch.setattr(Recorder, "renew_token", renew_token)
 
 
-@caught_as("holder's token refused", seed=21, plans=0.9)
+@caught_as("holder's token refused", seed=0, plans=0.9)
 def reconciler_does_not_wait_for_siblings(patch):
     patch.setattr(Effects, "_calls", property(lambda _: 0, lambda *_: None), raising=False)
 
@@ -126,7 +126,7 @@ def failed_turn_leaves_no_orphans(patch):
 # Operators.
 
 
-@caught_as("false result", seed=0, plans=0.9)
+@caught_as("false result", seed=3, plans=0.9)
 def every_verdict_is_a_yes(patch):
     def on_verdicts(real, *args):
         results, ending = real(*args)
@@ -157,7 +157,7 @@ def completed_turn_is_retried(patch):
 # Waits and cancels.
 
 
-@caught_as("wrong answer", seed=28, plans=0.9)
+@caught_as("wrong answer", seed=0, plans=0.9)
 def signal_answers_every_wait(patch):
     def answer_for(self, wait, signals):
         return next((signal for signal in signals if signal.name == wait.name), None)
@@ -165,7 +165,7 @@ def signal_answers_every_wait(patch):
     patch.setattr(Trace, "answer_for", answer_for)
 
 
-@caught_as("signal ignored", seed=179, plans=0.9, concurrency=1, skew_ms=0)
+@caught_as("signal ignored", seed=175, plans=0.9, concurrency=1, skew_ms=0)
 def wait_times_out_past_unread_input(patch):
     patch.setattr(Deadlines, "_read_input", lambda _: ())
 
@@ -205,7 +205,7 @@ def cancel_of_an_open_turn_is_refused(patch):
     wrap(patch, requests, "deliver", deliver)
 
 
-@caught_as("signal ignored", seed=351, plans=0.9, weather="calm", rollouts=True)
+@caught_as("signal ignored", seed=1301, plans=0.9, weather="calm", rollouts=True)
 def owner_judges_requests_without_its_keepers_news(patch):
     patch.setattr(InputReader, "_needs_news", lambda *_: False)
 

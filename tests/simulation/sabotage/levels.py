@@ -24,7 +24,7 @@ def upgrade_overlooks_older_workers(patch):
     patch.setattr(upgrades, "older_workers", lambda *_: [])
 
 
-@caught_as("older worker counted", seed=1686, level=1, weather="storm")
+@caught_as("older worker counted", seed=1037, level=1, weather="storm")
 def late_older_worker_is_welcome(patch):
     def hello(state, record):
         if state.level > 1:

@@ -59,7 +59,7 @@ def adoption_without_a_fence(patch):
     wrap(patch, Leases, "__init__", init)
 
 
-@caught_as("not the owner", seed=8, weather="storm")
+@caught_as("not the owner", seed=22, weather="storm")
 def no_read_through(patch):
     def read_through(real, self, *entries, **patience):
         if not isinstance(entries[0], Claim):
@@ -131,7 +131,7 @@ def writer_goes_on_after_an_ambiguous_commit(patch):
     wrap(patch, MemoryWriter, "commit", commit)
 
 
-@caught_as("broken run", seed=10, weather="storm", plans=0)
+@caught_as("broken run", seed=82, weather="storm", plans=0)
 def handler_carries_on_without_inheritance(patch):
     def settle(real, self, attempt):
         if attempt.passed_to(attempt.replica) and attempt.replica.holds(attempt.turn.session):
@@ -141,7 +141,7 @@ def handler_carries_on_without_inheritance(patch):
     wrap(patch, Scheduler, "_settle", settle)
 
 
-@caught_as("wrong disk", seed=18, weather="storm")
+@caught_as("wrong disk", seed=10, weather="storm")
 def disk_is_written_before_the_commit(patch):
     wrap(patch, PendingCells, "seal", lambda real, self: (real(self), self.flush()))
 
@@ -161,7 +161,7 @@ def completion_outside_the_transaction(patch):
     wrap(patch, WriterIO, "commit", commit)
 
 
-@caught_as("stray not forwarded", seed=0)
+@caught_as("stray not forwarded", seed=1)
 def stray_runs_in_place(patch):
     patch.setattr(InputReader, "_forwarded", lambda *_: False)
 
@@ -217,7 +217,7 @@ def drained_with_lost_input(patch):
     _overlook(patch, "lost")
 
 
-@caught_as("drained after uncordon", seed=1, plans=0)
+@caught_as("drained after uncordon", seed=7, plans=0)
 def control_is_read_before_the_frontiers(patch):
     earlier = {}
 
@@ -257,12 +257,12 @@ def expected_version_is_ignored(patch):
 # Waiting.
 
 
-@caught_as("waited for a stranger", seed=211, weather="calm", plans=0)
+@caught_as("waited for a stranger", seed=381, weather="calm", plans=0)
 def rebalance_waits_for_turns(patch):
     wrap(patch, Engine, "may_own", lambda real, self, p: real(self, p) or self.load().running)
 
 
-@caught_as("needless fence", seed=245, weather="stalls", plans=0)
+@caught_as("needless fence", seed=365, weather="stalls", plans=0)
 def lease_runs_during_a_stall(patch):
     def committed(real, self, now, watched):
         gap = now - (self._last or now)

@@ -14,7 +14,7 @@ export function legend() {
   return h("div.row.dim", Object.entries(KINDS).map(([kind, text]) => h("span", key(kind), text)));
 }
 
-export function bar({ frontier, input_end: end, unread, open, held, gaps, lost }) {
+export function bar({ frontier, input_end: end, unread, open, held, backlog, gaps, lost }) {
   if (frontier == null) return h("span.dim", "no frontier yet");
   const inGaps = sum(gaps, ([from, to]) => to - from);
   const read = end - unread;
@@ -38,7 +38,7 @@ export function bar({ frontier, input_end: end, unread, open, held, gaps, lost }
     { viewBox: `0 0 ${WIDTH} 10`, preserveAspectRatio: "none", role: "img", "aria-label": label },
     block(end ? "done" : "unread", 0, WIDTH),
     blocks("unread", [[read, end]]),
-    blocks("tail", [[read - (open + held - inGaps), read]]),
+    blocks("tail", [[read - (open + held + backlog - inGaps), read]]),
     blocks("gap", gaps),
     blocks("lost", lost),
     end > 0 && block("edge", frontier < end ? LEAD - 1.5 : WIDTH - 1.5, 1.5),

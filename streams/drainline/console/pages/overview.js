@@ -8,7 +8,7 @@ const closers = (scope, what) => h("div.row", cordon(scope, what), drain(scope, 
 
 export async function overview() {
   const status = await get("status");
-  const [open, held, unread] = ["open", "held", "unread"].map((name) => total(status.partitions, name));
+  const [open, held, backlog, unread] = ["open", "held", "backlog", "unread"].map((name) => total(status.partitions, name));
   const serving = status.workers.filter((worker) => worker.state === "serving").length;
   const stuck = status.unresolved.length;
   return [
@@ -19,6 +19,7 @@ export async function overview() {
       tile("Workers serving", number(serving), serving ? "plain" : "bad"),
       tile("Open turns", number(open)),
       tile("Held by cordons", number(held), held ? "warn" : "plain"),
+      tile("Backlog", number(backlog), backlog ? "warn" : "plain"),
       tile("Unread", number(unread)),
       tile("Need reconciliation", stuck ? h("a.bad", { href: "#/inbox" }, number(stuck)) : open == null ? "?" : "0"),
       tile("Ledger", status.ledger, status.ledger === "running" ? "good" : "bad"),
@@ -79,10 +80,10 @@ function partitions(all) {
     each.owner ?? h("span.bad", each.epoch == null ? "?" : "none"),
     number(each.epoch),
     [bar(each), each.stale && each.age_ms != null && h("span.bad", `${span(each.age_ms)} old`)],
-    ...[each.frontier, each.gaps?.length, each.open, each.held, each.unread].map(number),
+    ...[each.frontier, each.gaps?.length, each.open, each.held, each.backlog, each.unread].map(number),
     closers({ partitions: [each.partition] }, `partition ${each.partition}`),
   ]);
-  const headings = ["No.", "Owner", "Epoch", "From the frontier to the newest input", "Frontier", "Gaps", "Open", "Held", "Unread", ""];
+  const headings = ["No.", "Owner", "Epoch", "From the frontier to the newest input", "Frontier", "Gaps", "Open", "Held", "Backlog", "Unread", ""];
   return h("section", h("div.row.spread", h("h2", some(all.length, "partition")), legend()), table(headings, rows, ""));
 }
 

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const TONES = {
   good: ["serving", "running", "completed", "drained", "current"],
-  warn: ["cordoned", "draining", "waiting", "held", "partial", "expired", "cancelled", "ramp"],
+  warn: ["cordoned", "draining", "waiting", "held", "backlog", "partial", "expired", "cancelled", "ramp"],
   bad: ["fenced", "failed", "aborted", "rejected", "missing", "needs reconciliation"],
 };
 const UNITS = [["d", 864e5], ["h", 36e5], ["m", 6e4], ["s", 1e3]];

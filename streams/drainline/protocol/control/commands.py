@@ -49,6 +49,7 @@ class Command:
     percent: float | None = None
     evidence: list[int] | None = None
     level: int | None = None
+    state: str | None = None
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -77,6 +78,7 @@ _FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "widen": ({"drain", "stage"}, set()),
     "deadline": ({"drain"}, set()),
     "drained": ({"drain", "evidence"}, set()),
+    "snapshot": ({"offset", "state"}, set()),
 }
 
 

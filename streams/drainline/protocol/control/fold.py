@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from drainline.errors import InvalidInput
 from drainline.protocol import durations, jsonvalue, levels, limits
-from drainline.protocol.control import bindings, cordons, rollouts, upgrades
+from drainline.protocol.control import bindings, cordons, forgetting, rollouts, upgrades
 from drainline.protocol.control.commands import Command, check_fields
 from drainline.protocol.control.cordons import Effect, Record
 from drainline.protocol.control.scopes import check_partition, processes_of
@@ -138,6 +138,7 @@ def _goodbye(state: ControlState, record: Record) -> Effect:
     # A process's drain leaves the policy with it and returns with it, under a new version.
     before, process.gone = len(state.active()), True
     state.process_index.left(process.worker, process.process, process.may_return)
+    forgetting.forget_the_oldest(state)
     return Effect(f"{process.worker} has left.", new_version=len(state.active()) != before)
 
 
@@ -183,6 +184,11 @@ def _resolve(state: ControlState, record: Record) -> Effect:
     )
 
 
+def _snapshot(state: ControlState, record: Record) -> Effect:
+    state.snapshot_at = record.offset
+    return Effect("Readers may start from here.", changed=False)
+
+
 _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "init": _init,
     "upgrade": upgrades.upgrade,
@@ -202,4 +208,5 @@ _ACTIONS: dict[str, Callable[[ControlState, Record], Effect]] = {
     "widen": cordons.widen,
     "deadline": cordons.deadline,
     "drained": cordons.drained,
+    "snapshot": _snapshot,
 }

@@ -1,10 +1,10 @@
 """What still matters among all the processes and drains that a pool has ever had.
 
-Each deploy leaves some behind for good, since a process can come back. With this, a command costs
-the same however many there are.
+At level 1 each deploy leaves some behind for good. With this, a command costs the same however
+many there are.
 """
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 
 from drainline.protocol.control.restrictions import Restriction
@@ -22,13 +22,18 @@ class ProcessIndex:
         self._present: set[str] = set()
         self._expected: dict[str, set[str]] = defaultdict(set)
         """By worker: those that are present or may return."""
+        self._known: dict[str, set[str]] = defaultdict(set)
+        """By worker: all that are not forgotten."""
         self.newest: dict[str, str] = {}
         """By worker: the last in that order."""
+        self.departed: OrderedDict[str, None] = OrderedDict()
+        """Those that said their own goodbye, and are yet to be forgotten."""
 
     def arrived(self, worker: str, process: str) -> None:
         if process not in self._places:
             self._put_last(worker, process)
         self._present.add(process)
+        self.departed.pop(process, None)
         self._expected[worker].add(process)
 
     def left(self, worker: str, process: str, may_return: bool) -> None:
@@ -36,6 +41,18 @@ class ProcessIndex:
         self._present.remove(process)
         if not may_return:
             self._expected[worker].remove(process)
+            self.departed[process] = None
+
+    def forget(self, worker: str, process: str) -> None:
+        del self._places[process]
+        self._known[worker].remove(process)
+        if not self._known[worker]:
+            del self.newest[worker], self._expected[worker], self._known[worker]
+        elif self.newest[worker] == process:
+            self.newest[worker] = self._ordered(self._known[worker])[-1]
+
+    def all(self) -> list[str]:
+        return self._ordered(self._places)
 
     def present(self) -> list[str]:
         return self._ordered(self._present)
@@ -48,6 +65,7 @@ class ProcessIndex:
 
     def _put_last(self, worker: str, process: str) -> None:
         self._places[process], self.newest[worker] = self._next, process
+        self._known[worker].add(process)
         self._next += 1
 
     def _ordered(self, processes: Iterable[str]) -> list[str]:
@@ -71,6 +89,8 @@ class RestrictionIndex:
         self._unspent.pop(restriction.id, None)
         for subject in _subjects(restriction.scope):
             del self._by_subject[subject][restriction.id]
+            if not self._by_subject[subject]:
+                del self._by_subject[subject]
 
     def like(self, scope: Scope) -> list[Restriction]:
         """Those of this kind and name or, for a drain of processes, those of its first."""

@@ -101,6 +101,10 @@ class ControlState:
     version: int = 0
     recorded: Settings | None = None
     level: int = levels.FIRST
+    upgraded_at: int = 0
+    """Epoch ms, if the pool began at a lower level."""
+    snapshot_at: int = 0
+    """The offset of the newest snapshot."""
     topic_ids: tuple[str, str] | None = None
     """Of the turns topic and the journal, whose offsets the pool's history refers to."""
     processes: dict[str, Process] = field(default_factory=dict)
@@ -130,6 +134,9 @@ class ControlState:
     def lift(self, id: str) -> None:
         self.restriction_index.remove(self.restrictions.pop(id))
 
+    def is_gone(self, process: str) -> bool:
+        return process not in self.processes or self.processes[process].gone
+
     def active(self) -> list[Restriction]:
         """The restrictions that can still affect anything."""
 
@@ -138,7 +145,7 @@ class ControlState:
             if scope.kind == VERSION:
                 running = {process.version for process in self.present()}
                 return restriction.evidence is not None and scope.name not in running
-            return bool(scope.processes) and all(self.processes[p].gone for p in scope.processes)
+            return bool(scope.processes) and all(map(self.is_gone, scope.processes))
 
         return self.restriction_index.unspent(spent)
 

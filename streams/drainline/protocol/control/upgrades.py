@@ -4,6 +4,7 @@ import re
 
 from drainline.errors import InvalidInput
 from drainline.protocol import levels
+from drainline.protocol.control import forgetting
 from drainline.protocol.control.cordons import Effect, Record
 from drainline.protocol.control.state import OLDER_PROCESS, ControlState, Process, Refused
 
@@ -38,5 +39,6 @@ def upgrade(state: ControlState, record: Record) -> Effect:
     if older := older_workers(state, level):
         names = ", ".join(dict.fromkeys(process.worker for process in older[:20]))
         raise Refused(OLDER_PROCESS, f"These workers do not read format {level}: {names}.")
-    state.level = level
+    state.level, state.upgraded_at = level, record.at
+    forgetting.forget_the_oldest(state)
     return Effect(f"The pool has format {level}.")

@@ -1,14 +1,15 @@
 """What becomes of a turn that the owner has read."""
 
+import math
 from dataclasses import dataclass, replace
 
-from drainline.protocol import limits
+from drainline.protocol import levels, limits
 from drainline.protocol.cells import Seen
 from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Admit, Cancel, Unhold
 from drainline.protocol.events import REJECT, Submission
 from drainline.protocol.policy import Cordon
-from drainline.protocol.state import HELD, PartitionState
+from drainline.protocol.state import HELD, OpenTurn, PartitionState
 
 _HEAVIEST_TURN = 3 * limits.MAX_ID
 
@@ -35,7 +36,7 @@ def admit(
     session, sent = arrival.session, arrival.submission
     if sent.turn_id is not None and (original := contents.seen(session, sent.turn_id, now)):
         return original
-    if sent.if_busy == REJECT and (running := state.head(session)):
+    if sent.if_busy == REJECT and (running := next(contents.open_turns(state, session), None)):
         return Refusal(
             f"The session is busy with turn {running.turn_id!r}, and if_busy is reject. "
             "Send this turn again when that one has finished."
@@ -62,7 +63,7 @@ def why_no_retry(state: PartitionState, contents: Contents, session: str, seen: 
     if seen.offset < 0:
         return "ran before its session was imported"
     if seen.root < 0:
-        turn = state.turns.get(seen.offset)
+        turn = contents.open_turn(state, seen.offset)
         return "has completed" if turn is None else f"is still open ({turn.status})"
     return None if contents.has_input(session, seen.offset) else "was deleted with its session"
 
@@ -74,9 +75,9 @@ def unknown_turn(session: str, turn_id: str) -> Refusal:
     )
 
 
-def interrupted(state: PartitionState, session: str) -> list[Cancel]:
+def interrupted(state: PartitionState, contents: Contents, session: str) -> list[Cancel]:
     """What a turn sent with `if_busy="interrupt"` does to those before it."""
-    turns = state.queues.get(session, {}).values()
+    turns = contents.open_turns(state, session)
     return [Cancel(turn.offset) for turn in turns if not turn.cancelled]
 
 
@@ -95,7 +96,8 @@ def _enqueue(
     held = bool(cordons) or bool(queue and next(reversed(queue.values())).status == HELD)
     # A turn that can run at once meets the cap only when parked turns have filled it.
     spare = 0 if held or queue else arrival.slots + len(state.keepers)
-    if refusal := _over_cap(state, len(queue or ()), spare):
+    waiting = len(queue or ()) + (contents.backlog.count(session) if state.backlog else 0)
+    if refusal := _over_cap(state, waiting, spare):
         return refusal
     return Admit(
         arrival.offset,
@@ -125,6 +127,23 @@ def unhold(state: PartitionState, contents: Contents, session: str) -> list[Unho
     return freed
 
 
+def from_backlog(state: PartitionState, contents: Contents, turn: OpenTurn) -> Admit | None:
+    """For a session's oldest open turn. None while a cordon blocks it, even one that rejects."""
+    if _cordons_against(state, contents, turn.session, turn.traffic):
+        return None
+    named = turn.offset, turn.session, turn.turn_id, turn.admitted_at
+    return Admit(
+        *named, "", "", False, turn.traffic, turn.expires_at, turn.origin, turn.retry_of, turn.root
+    )
+
+
+def room(state: PartitionState, spare: int = 0) -> int:
+    """How many more turns the ledger's value has room for, or that share of it by their ids."""
+    most, bytes_left = limits.MAX_WAITING_IN_PARTITION, limits.MAX_INDEX_BYTES - state.weight
+    by_bytes = (bytes_left + spare * _HEAVIEST_TURN) * most / limits.MAX_INDEX_BYTES
+    return min(most + spare - len(state.turns), math.ceil(by_bytes))
+
+
 def _cordons_against(
     state: PartitionState, contents: Contents, session: str, traffic: str | None
 ) -> list[Cordon]:
@@ -139,10 +158,7 @@ def _cordons_against(
 def _over_cap(state: PartitionState, queued: int, spare: int) -> Refusal | None:
     if queued >= limits.MAX_WAITING_IN_SESSION:
         full = f"This session already has {queued:,} open turns"
-    elif (
-        len(state.turns) >= limits.MAX_WAITING_IN_PARTITION + spare
-        or state.weight >= limits.MAX_INDEX_BYTES + spare * _HEAVIEST_TURN
-    ):
+    elif state.policy.level == levels.FIRST and room(state, spare) <= 0:
         full = f"Partition {state.partition} already has {len(state.turns):,} open turns"
     else:
         return None

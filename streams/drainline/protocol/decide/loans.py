@@ -40,8 +40,12 @@ def borrower(state: PartitionState, contents: Contents, session: str) -> str | N
 
 def backlogged(state: PartitionState, on_their_way: int) -> bool:
     """Whether borrowers are short of slots."""
-    if on_their_way + len(state.keepers) < limits.MAX_BACKLOG:
+    if on_their_way + len(state.keepers) < limits.MAX_LENT_WAITING:
         return False
+    return on_their_way + len(short_of_slots(state)) >= limits.MAX_LENT_WAITING
+
+
+def short_of_slots(state: PartitionState) -> list[str]:
+    """The lent sessions whose next turn has not started."""
     heads = (state.head(s) for s, keeper in state.keepers.items() if state.parties[keeper].borrows)
-    waiting = sum(turn is not None and turn.status == QUEUED for turn in heads)
-    return on_their_way + waiting >= limits.MAX_BACKLOG
+    return [turn.session for turn in heads if turn is not None and turn.status == QUEUED]

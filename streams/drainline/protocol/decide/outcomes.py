@@ -54,8 +54,8 @@ class Outcomes:
             # The outside world may have changed. No handler and no policy may guess.
             return self._unresolved(turn, verdict, now, trace, annotations)
         if isinstance(verdict, Pause):
-            waits, until = verdict.waits, verdict.until
-            return Park(turn.offset, now, waits, until, verdict.signals_seen, annotations), None
+            waits, until, seen = verdict.waits, verdict.until, verdict.signals_seen
+            return Park(turn.offset, now, waits, until, seen, annotations, verdict.limit), None
         return self._finish(turn, verdict, now, trace, annotations)
 
     def of_wait(self, turn: OpenTurn, wait: Wait, now: int) -> Event:
@@ -98,6 +98,8 @@ class Outcomes:
         entry = Finish(
             turn.offset, ending.outcome, at, until, previous, ending.change, ending.drain
         )
+        entry.chunks_since = turn.chunks_since
+        entry.chunks_end = ending.chunks_end if turn.attempt or turn.retry_of is not None else 0
         listed = self.contents.orphans(turn.session)
         entry.orphans = orphans.after(turn, ending.outcome, trace, listed, ending.runs, room - size)
         return entry, event

@@ -22,7 +22,7 @@ def deliver(
     seen = contents.seen(session, request.turn_id, now)
     if seen is None:
         return unknown_turn(session, request.turn_id)
-    turn = state.turns.get(seen.offset)
+    turn = contents.open_turn(state, seen.offset)
     if turn is None:
         return turn_is_over(request)
     if request.kind == CANCEL:

@@ -23,15 +23,18 @@ class Ending:
     change: Change = field(default_factory=Change)
     drain: str | None = None
     runs: Reckoning = NO_RUNS
+    chunks_end: int | None = None
+    """From an attempt that has sent all its chunks: an offset above them, or 0 without any."""
 
 
 @dataclass
 class Pause:
-    """Stop the attempt until one of these waits has a signal, or until that time."""
+    """Stop the attempt until one of these waits has a signal, until that time, or for a limit."""
 
     waits: list[str]
     until: int | None
     signals_seen: int
+    limit: str | None = None
 
 
 @dataclass
@@ -107,6 +110,10 @@ def on_refused_record(why: str) -> Ending:
 def on_expiry(turn: OpenTurn, now: int) -> Ending | None:
     if turn.attempt or turn.expires_at is None or now < turn.expires_at:
         return None
+    return expiry()
+
+
+def expiry() -> Ending:
     return Ending(EXPIRED, f"The turn's ttl ran out before it started. {AGAIN}")
 
 

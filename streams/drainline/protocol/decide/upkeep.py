@@ -45,7 +45,7 @@ def expire(
     state: PartitionState, contents: Contents, session: str, used_before: int
 ) -> Drop | None:
     head = contents.head(session)
-    idle = head is not None and head.used_at <= used_before and state.at_rest(session)
+    idle = head is not None and head.used_at <= used_before and not _busy(state, contents, session)
     return Drop(session) if idle else None
 
 
@@ -82,14 +82,16 @@ def carry_out(
 def delete(state: PartitionState, contents: Contents, session: str) -> list[Drop] | Refusal:
     if not contents.knows(session):
         return Refusal("There is no such session. Check its id with `drainline turns`.")
-    return _busy(state, session) or ([Drop(session)] if contents.has_data(session) else [])
+    return _busy(state, contents, session) or (
+        [Drop(session)] if contents.has_data(session) else []
+    )
 
 
 def take_in(
     state: PartitionState, contents: Contents, session: str, images: list[Image], now: int
 ) -> list[Image] | Refusal:
     """The entries that import a session. There are none if it is here already, unchanged."""
-    if refusal := _busy(state, session):
+    if refusal := _busy(state, contents, session):
         return refusal
     if any(tokens.generation_above(image.token) > tokens.LAST_GENERATION for image in images):
         return Refusal("Its token is so high that no higher one is left. Use a new session id.")
@@ -119,9 +121,9 @@ def _same(contents: Contents, session: str, head: Head, images: list[Image]) -> 
     return same_use and all(a == b or _spelt(a) == _spelt(b) for a, b in pairs)
 
 
-def _busy(state: PartitionState, session: str) -> Refusal | None:
-    if queue := state.queues.get(session):
-        return Refusal(f"It has {some(len(queue), 'open turn')}. Cancel or finish them first.")
+def _busy(state: PartitionState, contents: Contents, session: str) -> Refusal | None:
+    if count := len(state.queues.get(session, ())) + contents.backlog.count(session):
+        return Refusal(f"It has {some(count, 'open turn')}. Cancel or finish them first.")
     if session in state.keepers:
         return Refusal("Another worker still has its hook open. Try again in a moment.")
     return None

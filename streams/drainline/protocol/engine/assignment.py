@@ -1,6 +1,7 @@
 """What the consumer groups and the control topic say that this process should do."""
 
 from drainline.protocol.control.state import ControlState
+from drainline.protocol.decide import moves
 from drainline.protocol.decide.leases import SignsOfLife
 from drainline.protocol.decide.turns import Handoff, moves_at_next_step
 from drainline.protocol.engine.ready import Groups
@@ -13,6 +14,8 @@ class Assignment:
         self.control, self._me, self.signs_of_life = control, me, SignsOfLife(lease_ms)
         self.to_own: set[int] = set()
         self.to_borrow: set[int] = set()
+        self.yielding: set[int] = set()
+        """No longer its own by the group's word, but served until a successor has loaded them."""
         self.policy = Policy()
         """The newest that this process has read. A partition's journal may have a newer one."""
         self.mixed = False
@@ -22,6 +25,7 @@ class Assignment:
         """The process was told to stop; half of its grace is over too."""
         self.exiting = False
         """It holds nothing any more, and begins no further transaction."""
+        self._lingers = False
         self._seen: tuple[int, bool] | None = None
 
     def refresh(self, steady: int) -> bool:
@@ -39,10 +43,17 @@ class Assignment:
         # It borrows only while another version runs: following a journal takes time and disk.
         borrows = self.mixed and not self.policy.bars(me.worker, me.process)
         self.groups = Groups(False, False) if self.retiring else Groups(owns, borrows)
+        self._lingers = moves.may_linger(control, me)
         return True
 
-    def wants(self, partition: int) -> bool:
+    def is_given(self, partition: int) -> bool:
         return partition in self.to_own and self.groups.owners
+
+    def wants(self, partition: int) -> bool:
+        return self.is_given(partition) or partition in self.yielding
+
+    def may_linger(self) -> bool:
+        return self._lingers and not self.leaving
 
     def borrows(self, partition: int) -> bool:
         return partition in self.to_borrow and self.groups.borrowers

@@ -30,6 +30,7 @@ class Draft:
     """Entries that may lose a race. They follow the others, and are applied when read back."""
     size: int = 0
     """An upper bound on the bytes of both."""
+    committed: bool = False
 
 
 class Commits:
@@ -67,6 +68,12 @@ class Commits:
     def uncommitted(self, partition: int) -> bool:
         return partition in self._drafts or partition in self._sealed
 
+    def settled(self, partition: int) -> Steps[None]:
+        """Wait until all that has been written there so far is committed."""
+        draft = self._drafts.get(partition) or self._sealed.get(partition)
+        while draft is not None and not draft.committed:
+            yield
+
     def draft(self, disk: Disk, size: int) -> Draft:
         """The partition's part of the next transaction, for an entry of this size."""
         draft = self._drafts.get(disk.state.partition)
@@ -96,6 +103,7 @@ class Commits:
         sealed, self._sealed = self._sealed, {}
         for draft in sealed.values():
             draft.disk.flush()
+            draft.committed = True
         for (partition, waiting), offset in zip(batches, offsets, strict=False):
             self.written[partition] = offset
             self._agenda.due[partition] = None

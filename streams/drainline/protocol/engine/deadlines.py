@@ -66,6 +66,8 @@ class Deadlines:
         if state.pinned and (unpin := versions.unpin(state, contents, session)):
             replica.write(unpin)
         turn = state.head(session)
+        if turn and turn.limit and turn.offset in replica.roused:
+            return turn
         runs = turn and waits.can_run(contents, turn, replica.input_read_at, replica.fresh_signals)
         return turn if runs else None
 

@@ -17,9 +17,11 @@ from drainline.protocol.engine.presence import Vouching, show_presence
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import PROCESS, Ask, Groups, Question, Ready
 from drainline.protocol.engine.replica import Replica
-from drainline.protocol.engine.roles import MAY_OWN, Role
+from drainline.protocol.engine.roles import Role
 from drainline.protocol.engine.scheduler import Scheduler
 from drainline.protocol.entries import Batch, Mark
+from drainline.protocol.homes import home
+from drainline.protocol.queries import Query
 from drainline.protocol.trace import Trace
 
 UNWIND_MS = 1000
@@ -33,7 +35,7 @@ an effect's result shares one with the next intent."""
 class Load(NamedTuple):
     running: int
     queued: int
-    """Sessions whose next turn waits for a slot."""
+    """Sessions whose next turn waits for a slot, and deferred turns, unless behind a cordon."""
     since: int | None
     """When the longest wait for a slot, or to be read, began."""
     positions: dict[int, int]
@@ -47,6 +49,7 @@ class Engine:
         self._agenda, self._assignment = agenda, assignment
         self._scheduler = Scheduler(setup, agenda, assignment)
         self._process = Process(setup, agenda, assignment, Fences(agenda), self._scheduler)
+        self.tenant_of = setup.tenant_of
         self._commits: Commits | None = None
         self._partitions: dict[int, Partition] = {}
         self._loading: set[int] = set()
@@ -83,7 +86,7 @@ class Engine:
                     self._role_changed(number, partition.role)
         if PROCESS in due:
             self._advance_process()
-        self._scheduler.fill()
+        unfilled = self._scheduler.fill()
         if commits is not None and commits.pending:
             self._rounds += 1
             if self._rounds > (_SETTLING_ROUNDS if self._scheduler.running else 1):
@@ -92,7 +95,7 @@ class Engine:
                 self._rounds, agenda.ready.commit = 0, commits.seal()
         ready, agenda.ready = agenda.ready, Ready()
         ready.wake_at, ready.tick_at = agenda.alarms.next, agenda.ticks.next
-        ready.again = bool(agenda.due or self._rounds) or self._scheduler.may_read_on()
+        ready.again = bool(agenda.due or self._rounds or unfilled) or self._scheduler.may_read_on()
         return ready
 
     # The process and its writer.
@@ -178,6 +181,11 @@ class Engine:
         assert duties is not None and duties.upkeep.order is None
         duties.upkeep.order, self._agenda.due[partition] = order, None
 
+    def queries_read(self, partition: int, queries: Sequence[Query]) -> None:
+        duties = self._partitions[partition].duties
+        assert duties is not None and not duties.replies.queries
+        duties.replies.queries, self._agenda.due[partition] = queries, None
+
     # Handlers and hooks.
 
     def attempt_began(self, attempt: Attempt) -> None:
@@ -194,6 +202,11 @@ class Engine:
         if deadlines := self._scheduler.deadlines(attempt.replica):
             deadlines.timing_out[attempt.turn.session] = None
             self._agenda.due[attempt.replica.partition] = None
+
+    def limit_opened(self, session: str, offset: int) -> bool | None:
+        """This turn may make its call. Whether it has a slot, or None if it will not run here."""
+        partition = self._partitions.get(home(session, self._process.setup.partitions))
+        return self._scheduler.rouse(partition.replica, session, offset) if partition else None
 
     def attempt_ended(
         self,
@@ -227,7 +240,7 @@ class Engine:
     def may_own(self, partition: int) -> bool:
         """Whether a successor could find this process's writer there, and have to fence it."""
         if partition in self._partitions:
-            return self._partitions[partition].role in MAY_OWN
+            return self._partitions[partition].may_own()
         return partition in self._predecessors
 
     def cordoned(self) -> bool:
@@ -241,20 +254,24 @@ class Engine:
         return {number: partition.role for number, partition in self._partitions.items()}
 
     def load(self) -> Load:
-        queue, partitions = self._scheduler.queue, self._partitions.values()
+        scheduler, partitions = self._scheduler, self._partitions.values()
+        line = [place for place in scheduler.line if scheduler.attached(place.value)]
+        queued = sum(place.session in place.value.state.queues for place in line)
+        for each in scheduler.backlogs.values():
+            queued += len(each.replica.state.backlog) - sum(each.cordoned.values())
         strides = (each.duties.intake.stride for each in partitions if each.duties)
         times = [stride.inputs[0].timestamp for stride in strides if stride and stride.inputs]
-        since = min([*times, *(since for _, since in queue.values())], default=None)
+        since = min([*times, *(place.since for place in line)], default=None)
         owned = (each.replica.state for each in partitions if each.replica.owns)
         positions = {state.partition: state.position for state in owned}
-        return Load(self._scheduler.running, len(queue), since, positions)
+        return Load(scheduler.running, queued, since, positions)
 
     def _all_due(self) -> None:
         self._agenda.due |= dict.fromkeys([PROCESS, *self._partitions])
 
     def _role_changed(self, partition: int, role: Role) -> None:
         self._agenda.due[PROCESS] = None
-        if role in (Role.KEEPING, Role.BORROWING):
+        if role in (Role.YIELDING, Role.KEEPING, Role.BORROWING):
             self._vouching.begin(partition)
         else:
             self._vouching.end(partition, self._commits)
@@ -287,6 +304,7 @@ class Engine:
         reserve = min(grace_ms // 2, UNWIND_MS + 2000)
         yield from wait(grace_ms // 2)
         self._assignment.leaving = True
+        self._all_due()
         if not (yield from wait(grace_ms // 2 - reserve)):
             for live in self._scheduler.sessions.values():
                 if live.attempt is not None:

@@ -29,6 +29,8 @@ class Setup:
     dedup_window_ms: int
     session_ttl_ms: int | None
     encode: Callable[[Completion], bytes]
+    tenant_of: Callable[[str], str] = str
+    tenant_concurrency: int | None = None
 
 
 class Snapshot(NamedTuple):
@@ -52,6 +54,9 @@ class Disk(Protocol):
     def flush(self) -> None: ...
     def cells(self) -> Iterator[tuple[bytes, bytes]]:
         """The sessions, as of the last flush."""
+
+    def state_of(self, session: str) -> bytes:
+        """The present state, encoded, without other sessions' turns and keepers."""
 
     def snapshot(self, slice_size: int) -> Snapshot:
         """As of the last flush, however slowly it is read."""

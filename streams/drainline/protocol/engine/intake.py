@@ -3,11 +3,12 @@
 from logging import ERROR
 from typing import Any
 
-from drainline.protocol import limits
+from drainline.protocol import levels, limits
 from drainline.protocol.cells import Seen
-from drainline.protocol.decide import admission, loans, requests
+from drainline.protocol.decide import admission, backlog, loans, requests
 from drainline.protocol.decide.admission import Arrival, Refusal
 from drainline.protocol.engine.agenda import Routine, Steps
+from drainline.protocol.engine.backlog import Backlog
 from drainline.protocol.engine.inputs import STRIDE, Input, Stride, Unreadable
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import Feed, Topic
@@ -34,12 +35,13 @@ _TOO_LARGE = Refusal("The record is too large for the journal's max.message.byte
 
 
 class InputReader(Routine):
-    def __init__(self, process: Process, replica: Replica) -> None:
+    def __init__(self, process: Process, replica: Replica, deferred: Backlog) -> None:
         super().__init__(lambda: self.stride, self._take)
         self.stride: Stride | None = None
         """Read, and not yet accounted for."""
         self._process, self._replica, self._agenda = process, replica, process.agenda
         self._scheduler, self._slots = process.scheduler, process.setup.concurrency + STRIDE
+        self._backlog, self._overfull = deferred, False
 
     def _take(self) -> Steps[None]:
         replica, state, stride = self._replica, self._replica.state, self.stride
@@ -48,6 +50,7 @@ class InputReader(Routine):
             yield from self._hear_keepers(list(filter(self._needs_news, stride.inputs)))
         while stride.inputs and not self._has_room():
             yield
+        self._overfull = backlog.is_full(state, replica.contents)
         for record in stride.inputs:
             self._account_for(record)
         if stride.lost:
@@ -74,7 +77,12 @@ class InputReader(Routine):
 
     def _has_room(self) -> bool:
         replica = self._replica
-        if replica.commits.full or loans.backlogged(replica.state, len(replica.lending)):
+        if replica.commits.full:
+            return False
+        if replica.state.policy.level > levels.FIRST:
+            # The signal or the cancel that a stuck backlog waits for may be in the input.
+            return not backlog.is_full(replica.state, replica.contents) or self._backlog.is_stuck()
+        if loans.backlogged(replica.state, len(replica.lending)):
             return False
         return self._scheduler.has_room(replica.partition)
 
@@ -123,6 +131,8 @@ class InputReader(Routine):
         decided = admission.admit(replica.state, replica.contents, arrival, self._agenda.now)
         if isinstance(decided, Admit) and size_of(decided) > replica.commits.room:
             decided = _TOO_LARGE
+        if isinstance(decided, Admit) and self._overfull:
+            decided = self._backlog.refusal(decided) or decided
         if isinstance(decided, Seen):
             original = {"duplicate_of": decided.offset, "original_at": decided.at}
             entry = Dismiss(record.offset, DUPLICATE)
@@ -131,23 +141,25 @@ class InputReader(Routine):
             self._reject(record, TURN, decided.reason, sent.turn_id, sent.metadata)
         else:
             if sent.if_busy == INTERRUPT:
-                for cancel in admission.interrupted(replica.state, session):
+                cancels = admission.interrupted(replica.state, replica.contents, session)
+                for cancel in cancels:
                     self._request(cancel, replica.fresh_cancels, cancel.offset)
+                    self._backlog.cancel(cancel.offset)
             decided.traceparent = record.traceparent
-            replica.write(decided)
+            self._backlog.take_in(decided)
             if sent.if_busy == INTERRUPT:
                 self._scheduler.review(replica, [session])
-            self._scheduler.admitted(replica, decided)
 
     def _retry(self, record: Input, again: Submission) -> None:
         replica = self._replica
         arrival = Arrival(record.offset, record.session, again, record.origin, self._slots)
         decided = admission.retry(replica.state, replica.contents, arrival, self._agenda.now)
+        if isinstance(decided, Admit) and self._overfull:
+            decided = self._backlog.refusal(decided) or decided
         if isinstance(decided, Refusal):
             self._reject(record, RETRY, decided.reason)
         else:
-            replica.write(decided)
-            self._scheduler.admitted(replica, decided)
+            self._backlog.take_in(decided)
 
     def _deliver(self, record: Input, request: Request) -> None:
         replica = self._replica
@@ -165,6 +177,8 @@ class InputReader(Routine):
         else:
             self._request(decided, replica.fresh_signals, decided.source)
         replica.write(Dismiss(record.offset, DELIVERED))
+        if isinstance(decided, Cancel):
+            self._backlog.cancel(decided.offset)
 
     def _request(self, entry: Signal | Cancel, fresh: set[int], offset: int) -> None:
         """Write a request, of which a running handler hears once it is committed."""
@@ -189,6 +203,9 @@ class InputReader(Routine):
     ) -> None:
         replica, now = self._replica, self._agenda.now
         details |= {"origin": record.origin, "metadata": Raw(metadata)}
+        if record.session:
+            entry.session, entry.at = record.session, now
+            entry.remember_until = now + self._process.setup.dedup_window_ms
         replica.write(entry)
         event = replica.outcomes.of_dismissal(entry, record.session, turn_id, now, **details)
         replica.commits.next.events.append(event)

@@ -79,9 +79,8 @@ class Leases:
     def _in_company(self) -> bool:
         """Whether this writer is watched, or watches another."""
         replica = self._replica
-        return (replica.writer in replica.state.parties and not replica.owns) or any(
-            self._watched()
-        )
+        leaving = not replica.owns or replica.state.yielding
+        return (replica.writer in replica.state.parties and leaving) or any(self._watched())
 
     def _watched(self) -> list[str]:
         replica = self._replica

@@ -2,13 +2,13 @@
 
 from logging import INFO
 
-from drainline.protocol.decide import ownership
+from drainline.protocol.decide import moves, ownership
 from drainline.protocol.engine.agenda import Steps
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import Ask, Question, Topic
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.engine.roles import Role
-from drainline.protocol.entries import Acknowledge, Beat
+from drainline.protocol.entries import Acknowledge, Beat, Relieve, Yield
 
 _LOOK_FOR_RELEASE_MS = 500
 _CONFIRM_AGAIN_MS = 200
@@ -42,11 +42,13 @@ def fence_owner(process: Process, replica: Replica) -> Steps[Role]:
     owner, epoch = state.owner, state.epoch
     # 2. Fence an owner that has not released, unless it is this worker that is out of date.
     if owner is not None and not process.fences.raised(owner):
+        if state.yielding:
+            return (yield from _relieve(process, replica, owner))
         if not (yield from replica.confirm_place()):
             yield from agenda.wait(replica.partition, _CONFIRM_AGAIN_MS)
             return Role.FOLLOWING
         yield from replica.read_through(Beat(), patience_ms=_LOOK_FOR_RELEASE_MS)
-        if (state.owner, state.epoch) != (owner, epoch):
+        if (state.owner, state.epoch) != (owner, epoch) or state.yielding:
             return Role.FOLLOWING
         yield from process.fences.fence(owner)
     if owner is not None or state.crashed:
@@ -59,6 +61,27 @@ def claim(process: Process, replica: Replica) -> Steps[Role]:
     entry = ownership.claim(replica.state, process.setup.me, process.assignment.policy)
     yield from replica.read_through(entry)
     return Role.SERVING if replica.owns else Role.FOLLOWING
+
+
+def patience_ms(process: Process, replica: Replica) -> int:
+    """For how long an owner that has lost the partition would serve on."""
+    growth, lease_ms = replica.disk.growth, process.setup.lease_ms
+    ms = moves.patience_ms(replica.state, growth.base + growth.added, lease_ms)
+    return ms if process.assignment.may_linger() else 0
+
+
+def serve_on(process: Process, replica: Replica) -> Steps[Role]:
+    """Until a successor has loaded the partition, so that its turns do not wait for that."""
+    agenda, assignment, number = process.agenda, process.assignment, replica.partition
+
+    def is_over() -> bool:
+        return replica.relieved or assignment.is_given(number) or not assignment.may_linger()
+
+    agenda.tell(INFO, f"Serving partition {number} until a successor has loaded it.")
+    yield from replica.committed(Yield())
+    replica.yielded = True
+    yield from agenda.wait(number, patience_ms(process, replica), unless=is_over)
+    return Role.RELEASING
 
 
 def release(process: Process, replica: Replica) -> Steps[Role]:
@@ -87,3 +110,13 @@ def acknowledge(process: Process, replica: Replica) -> None:
     policy = process.assignment.policy
     if replica.owns and policy.version > replica.state.policy.version:
         replica.write(Acknowledge(policy, replica.state.position))
+
+
+def _relieve(process: Process, replica: Replica, owner: str) -> Steps[Role]:
+    """An owner that yields beats, so `Leases` fences it if it falls silent instead of releasing."""
+    yield from replica.read_through(Relieve())
+    while replica.state.yielding and replica.state.owner == owner:
+        if process.fences.raised(owner):
+            break
+        yield
+    return Role.FOLLOWING

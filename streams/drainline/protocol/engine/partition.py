@@ -7,13 +7,15 @@ from drainline.protocol.decide import loans
 from drainline.protocol.decide.ownership import deposes
 from drainline.protocol.engine import ownership
 from drainline.protocol.engine.agenda import Routine, Steps
+from drainline.protocol.engine.backlog import Backlog
 from drainline.protocol.engine.intake import InputReader
 from drainline.protocol.engine.leases import Leases
 from drainline.protocol.engine.presence import Absences
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import Feed, Topic
 from drainline.protocol.engine.replica import Replica
-from drainline.protocol.engine.roles import TRANSITIONS, Role
+from drainline.protocol.engine.replies import Replies
+from drainline.protocol.engine.roles import MAY_OWN, TRANSITIONS, Role
 from drainline.protocol.engine.upkeep import Upkeep
 from drainline.protocol.entries import (
     Acknowledge,
@@ -21,9 +23,11 @@ from drainline.protocol.entries import (
     Batch,
     Beat,
     Cancel,
+    Finish,
     Lend,
     Offer,
     Recall,
+    Relieve,
     Return,
     Signal,
     Unhold,
@@ -33,15 +37,20 @@ from drainline.protocol.entries import (
 _PROCEDURES = {
     Role.FENCING: ownership.fence_owner,
     Role.CLAIMING: ownership.claim,
+    Role.YIELDING: ownership.serve_on,
     Role.RELEASING: ownership.release,
 }
 
 
 class Duties:
-    """What only a serving owner does. All of it stops, wherever it is, when that role ends."""
+    """What only a serving owner does. All of it stops, wherever it is, when it stops serving."""
 
     def __init__(self, process: Process, replica: Replica) -> None:
-        self.intake = InputReader(process, replica)
+        setup, agenda, scheduler = process.setup, process.agenda, process.scheduler
+        self.backlog = Backlog(setup, agenda, replica, scheduler.line, scheduler.admitted)
+        scheduler.backlogs[replica.partition] = self.backlog
+        self.intake = InputReader(process, replica, self.backlog)
+        self.replies = Replies(process, replica, self.backlog)
         self.upkeep = Upkeep(process, replica)
         self.absences = Absences(process, replica)
 
@@ -76,6 +85,8 @@ class Partition:
             deadlines.advance()
         if self.duties is not None:
             self.duties.intake.advance()
+            self.duties.backlog.advance()
+            self.duties.replies.advance()
             self.duties.upkeep.advance()
             self.duties.absences.advance()
 
@@ -88,15 +99,21 @@ class Partition:
             self._unfollow(Topic.JOURNAL)
             replica.write(Beat())  # The broker's refusal of this ends the writer.
             return
+        ends = (each.offset for each in batch.entries if isinstance(each, Finish))
+        ended = [*filter(None, map(replica.state.turns.get, ends))] if replica.state.backlog else []
         replica.read(offset, batch)
         self._leases.silence.heard(batch.writer)
         if self.duties is not None:
             self.duties.absences.silence.heard(batch.writer)
         if not scheduler.attached(replica) or replica.writer not in replica.state.parties:
             return
+        for turn in ended if self.duties is not None else ():
+            scheduler.review(replica, [turn.session])  # A keeper has made way for a deferred turn.
         for entry in batch.entries:
             if isinstance(entry, Return | Lend):
                 scheduler.review(replica, [entry.session])
+            elif isinstance(entry, Relieve):
+                replica.relieved = self.role is Role.YIELDING
             elif isinstance(entry, Recall):
                 scheduler.recall(replica, entry.session)
             elif isinstance(entry, Admit):
@@ -107,9 +124,14 @@ class Partition:
                 ownership.acknowledge(self._process, replica)
                 scheduler.review(replica)
 
+    def may_own(self) -> bool:
+        return self.role in MAY_OWN or (self.role is Role.YIELDING and not self.replica.yielded)
+
     def end_duties(self) -> None:
         if self.duties is not None:
             self.duties.upkeep.abandon()  # It may hold a snapshot of the disk.
+            del self._process.scheduler.backlogs[self.replica.partition]
+            self._process.assignment.yielding.discard(self.replica.partition)
         self.duties = None
 
     def _play_role(self) -> Role:
@@ -117,7 +139,11 @@ class Partition:
         replica, assignment = self.replica, self._process.assignment
         wanted = assignment.wants(replica.partition)
         if self.role is Role.SERVING:
-            return Role.SERVING if wanted else Role.RELEASING
+            if wanted:
+                return Role.SERVING
+            return (
+                Role.YIELDING if ownership.patience_ms(self._process, replica) else Role.RELEASING
+            )
         if self.role is Role.FENCING and not wanted:
             return Role.FOLLOWING
         if self._procedure is not None:
@@ -146,10 +172,13 @@ class Partition:
             self.duties = Duties(process, replica)
             self._follow(Topic.TURNS, state.position)
             self._follow(Topic.MAINTENANCE, state.next_order)
+        elif role is Role.YIELDING:
+            replica.yielded = replica.relieved = False
+            process.assignment.yielding.add(replica.partition)
         elif role is Role.RELEASING:
             self.end_duties()
-            self._unfollow(Topic.TURNS)
-            self._unfollow(Topic.MAINTENANCE)
+            for topic in (Topic.TURNS, Topic.MAINTENANCE, Topic.QUERIES):
+                self._unfollow(topic)
         elif role is Role.GONE:
             process.scheduler.detach(replica.partition)
             self._unfollow(Topic.JOURNAL)

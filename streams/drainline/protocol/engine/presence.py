@@ -31,7 +31,7 @@ class Vouching(Routine):
     def __init__(self, process: Process) -> None:
         super().__init__(lambda: self._watched_on, self._vouch)
         self._watched_on: set[int] = set()
-        """The partitions where it keeps or borrows, as far as others can see."""
+        """The partitions where it yields, keeps or borrows, as far as others can see."""
         self._leaving: set[int] = set()
         self._process, self._commits = process, 0
 

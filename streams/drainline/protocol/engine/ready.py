@@ -20,6 +20,8 @@ class Topic(Enum):
     JOURNAL = "journal"
     TURNS = "turns"
     MAINTENANCE = "maintenance"
+    QUERIES = "queries"
+    """Always followed from its end."""
 
 
 class Feed(NamedTuple):
@@ -42,6 +44,8 @@ class Ask(Enum):
     """Answered once the process has tried to say hello again."""
     FENCE = "fence"
     """A writer. Answered once it can commit nothing more."""
+    REPLY = "reply"
+    """Queries, each with its answer. Answered once those are sent, or given up."""
 
 
 @dataclass(eq=False)
@@ -87,6 +91,8 @@ class Ready:
     """A signal, a cancel or the time may concern them."""
     start: list["Attempt"] = field(default_factory=list)
     """Answer each with `attempt_began` or `input_refused`, before any other event."""
+    limited: list[tuple[str, int, str]] = field(default_factory=list)
+    """Turns, by session and offset, that are parked for this limit until `limit_opened`."""
     groups: Groups | None = None
     ask: list[Question] = field(default_factory=list)
     load: list[tuple[int, bool]] = field(default_factory=list)
@@ -94,7 +100,7 @@ class Ready:
     unfollow: list[Feed] = field(default_factory=list)
     follow: list[tuple[Feed, int]] = field(default_factory=list)
     read_on: list[Feed] = field(default_factory=list)
-    """Input and orders pause after each event, until they are named here."""
+    """Input, orders and queries pause after each event, until they are named here."""
     commit: Transaction | None = None
     wake_at: int | None = None
     """By the wall clock, on which users' durations run."""

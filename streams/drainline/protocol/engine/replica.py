@@ -45,6 +45,10 @@ class Replica:
         """The same by the owner's clock, which may be ahead of this one."""
         self.lending: set[str] = set()
         """Sessions whose loan is written and not yet read back. Nobody here may touch them."""
+        self.roused: set[int] = set()
+        """Turns that parked for a limit, which has opened for them."""
+        self.yielded = self.relieved = False
+        """Its `Yield` is committed; a successor has answered."""
         self._agenda = agenda
 
     @property
@@ -72,6 +76,7 @@ class Replica:
         """Write how a turn or its attempt stopped. Returns the outcome, if that is final."""
         entry, event = self.outcomes.of_turn(turn, verdict, self._agenda.now, trace, annotations)
         self.write(entry, on_commit)
+        self.roused.discard(turn.offset)
         if event is not None:
             self.commits.next.events.append(event)
         return entry.outcome if isinstance(entry, Finish) else None

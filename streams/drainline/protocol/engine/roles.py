@@ -10,6 +10,7 @@ class Role(Enum):
     FENCING = "fencing"
     CLAIMING = "claiming"
     SERVING = "serving"
+    YIELDING = "yielding"
     RELEASING = "releasing"
     KEEPING = "keeping"
     BORROWING = "borrowing"
@@ -28,6 +29,8 @@ TRANSITIONS: dict[tuple[Role, Role], str] = {
     (Role.CLAIMING, Role.SERVING): "its Claim was the first",
     (Role.CLAIMING, Role.FOLLOWING): "its Claim is void",
     (Role.SERVING, Role.RELEASING): "the group or a cordon takes the partition",
+    (Role.SERVING, Role.YIELDING): "the same, and it would take long to load",
+    (Role.YIELDING, Role.RELEASING): "a successor relieves it, or time is up",
     (Role.RELEASING, Role.FOLLOWING): "its Release is committed",
     (Role.KEEPING, Role.FENCING): "the group gives it the partition",
     (Role.KEEPING, Role.BORROWING): "its Offer stands",
@@ -38,4 +41,4 @@ TRANSITIONS: dict[tuple[Role, Role], str] = {
 }
 
 MAY_OWN = (Role.INHERITING, Role.FENCING, Role.CLAIMING, Role.SERVING, Role.RELEASING)
-"""A rebalance waits for these to end, so that the successor has nobody to fence."""
+"""A rebalance waits for these to end, and for a `Yield` to commit, so that nobody is fenced."""

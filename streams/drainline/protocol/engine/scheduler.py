@@ -1,6 +1,5 @@
 """Which turn runs when: one at a time in a session, and up to `concurrency` in all."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
 
@@ -9,13 +8,18 @@ from drainline.protocol.decide import admission, loans, suspects, turns, version
 from drainline.protocol.engine.agenda import Agenda
 from drainline.protocol.engine.assignment import Assignment
 from drainline.protocol.engine.attempts import Attempt
+from drainline.protocol.engine.backlog import Backlog
 from drainline.protocol.engine.deadlines import Deadlines
 from drainline.protocol.engine.inputs import Setup
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.engine.sessions import DELETED, MOVED, LiveSession, LiveSessions
 from drainline.protocol.entries import Admit, Interrupt, Pin, Return
 from drainline.protocol.events import COMPLETED
+from drainline.protocol.line import Line, Tenant
 from drainline.protocol.state import RUNNING, OpenTurn
+
+_MISSES = 200
+"""Sessions that one `fill` may look at in vain, as when a cordon has just closed on a backlog."""
 
 
 class Scheduler:
@@ -24,15 +28,21 @@ class Scheduler:
     def __init__(self, setup: Setup, agenda: Agenda, assignment: Assignment) -> None:
         self._setup, self._agenda, self._assignment = setup, agenda, assignment
         self.sessions = LiveSessions(agenda)
-        self.queue: OrderedDict[str, tuple[Replica, int]] = OrderedDict()
-        """The sessions whose next turn waits for a slot, and since when."""
-        self.running = 0
+        self.line: Line[Replica] = Line(setup.tenant_of, setup.tenant_concurrency)
+        """The sessions whose next turn waits for a slot."""
+        self.backlogs: dict[int, Backlog] = {}
+        """Of the partitions that it serves."""
+        self._slots: dict[Attempt, Tenant] = {}
         self._attached: dict[int, Deadlines] = {}
         self._suspects: dict[Attempt, float] = {}
         """The running turns that have been in a crash, each with how many may run together."""
-        self._kept_apart: dict[str, tuple[Replica, int]] = {}
+        self._kept_apart: dict[str, Replica] = {}
         self._paused: dict[int, None] = {}
-        """The partitions whose input waits for a slot, longest first."""
+        """The partitions of level 1 whose input waits for a slot, longest first."""
+
+    @property
+    def running(self) -> int:
+        return len(self._slots)
 
     def attach(self, replica: Replica, inherited_at: int) -> None:
         """Go on under a writer that has read through its inheritance."""
@@ -99,28 +109,29 @@ class Scheduler:
                     replica.write(entry)
             self._place(deadlines, session)
 
+    def rouse(self, replica: Replica, session: str, offset: int) -> bool | None:
+        deadlines, turn = self.deadlines(replica), replica.state.head(session)
+        if not (deadlines and turn and turn.offset == offset and replica.holds(session)):
+            return None
+        if turn.limit and self._runs_here(replica, session):
+            replica.roused.add(turn.offset)
+            self._place(deadlines, session)
+            return False
+        return turn.status == RUNNING or None
+
     def recall(self, replica: Replica, session: str) -> None:
         """The owner wants to delete a session, which only an idle hook keeps here."""
         if replica.holds(session) and session not in replica.state.queues:
             self.sessions.close_hook(session, DELETED)
 
-    def fill(self) -> None:
-        """Give each free slot to the session that has waited longest."""
-        while self.queue and self.running < self._setup.concurrency:
-            session, waiting = self.queue.popitem(last=False)
-            replica, live = waiting[0], self.sessions.get(session)
-            deadlines = self.deadlines(replica)
-            if not (deadlines and replica.holds(session)):
-                continue
-            if live and (live.attempt or live.hook_closing):
-                continue
-            turn = deadlines.next_turn(session)
-            if turn is None or not self._runs_here(replica, session):
-                self._place(deadlines, session)
-            elif deadlines.enforce(turn, None):
-                self.queue[session] = waiting  # That turn has ended, so try the next.
-            elif not self._begin(deadlines, turn):
-                self._kept_apart[session] = waiting
+    def fill(self) -> bool:
+        """Give each free slot to the session that is next in line. True if there is more to do."""
+        misses = 0
+        while self.running < self._setup.concurrency and (place := self.line.next()):
+            misses += not self._give_slot(place.value, place.session)
+            if misses == _MISSES:
+                return True
+        return False
 
     def began(self, attempt: Attempt) -> None:
         replica, session = attempt.replica, attempt.turn.session
@@ -136,7 +147,7 @@ class Scheduler:
         live = self.sessions[attempt.turn.session]
         assert live.attempt is attempt
         live.attempt, attempt.ended = None, True
-        self.running -= 1
+        self.line.release(self._slots.pop(attempt))
         if attempt.verdict is None or attempt.abandoned:
             self._clear(attempt)
         else:
@@ -152,24 +163,32 @@ class Scheduler:
 
     def _vacant(self) -> bool:
         """If other versions may have free slots, input is read on for a while without any here."""
-        reading_on = self._assignment.mixed and len(self.queue) < limits.MAX_BACKLOG
-        return reading_on or self.running + len(self.queue) < self._setup.concurrency
+        reading_on = self._assignment.mixed and len(self.line) < limits.MAX_LENT_WAITING
+        return reading_on or self.running + len(self.line) < self._setup.concurrency
 
     def _place(self, deadlines: Deadlines, session: str) -> None:
+        if deadlines.replica.state.backlog and (backlog := self._backlog(deadlines.replica)):
+            backlog.offer(session)
+        self._place_admitted(deadlines, session)
+
+    def _place_admitted(self, deadlines: Deadlines, session: str) -> None:
         """Queue the session's next turn, lend the session, or give it back."""
         replica, live = deadlines.replica, self.sessions.get(session)
         if not replica.holds(session) or (live and live.attempt):
             return
         state, hook = replica.state, live and live.hook_open
-        turn = deadlines.next_turn(session)
+        turn, head = deadlines.next_turn(session), state.head(session)
+        limit = head.limit if head else None  # Only a worker of its version can wait for that.
         if self._runs_here(replica, session):
             if turn is not None:
-                _, since = self.queue.get(session, (None, self._agenda.now))
-                self.queue[session] = replica, since
+                self._line_up(replica, turn)
+            elif head and limit is not None:
+                self._agenda.ready.limited.append((session, head.offset, limit))
             elif not (replica.owns or hook or _lent_again(replica, session)):
                 replica.write(Return(session))
             return
-        self.queue.pop(session, None)
+        if session in state.queues:
+            self.line.discard(session)
         wanted = self._assignment.wants(replica.partition)
         if hook:
             # Unless a new writer is about to claim what its process had, and nothing moves.
@@ -177,8 +196,46 @@ class Scheduler:
                 self.sessions.close_hook(session, MOVED)
         elif not replica.owns:
             replica.write(Return(session))
-        elif turn and wanted and (borrower := loans.borrower(state, replica.contents, session)):
-            replica.lend(session, borrower)
+        elif (
+            (turn or limit) and wanted and (to := loans.borrower(state, replica.contents, session))
+        ):
+            replica.lend(session, to)
+
+    def _line_up(self, replica: Replica, turn: OpenTurn) -> None:
+        since = self._agenda.now if turn.attempt else turn.admitted_at
+        self.line.add(turn.session, replica, since, new=not turn.attempt)
+
+    def _backlog(self, replica: Replica) -> Backlog | None:
+        backlog = self.backlogs.get(replica.partition)
+        return backlog if backlog and backlog.replica is replica else None
+
+    def _give_slot(self, replica: Replica, session: str) -> bool:
+        """True if the session's next turn starts. Otherwise it is out of line, or has another."""
+        deadlines, live = self.deadlines(replica), self.sessions.get(session)
+        if session not in replica.state.queues:
+            backlog = self._backlog(replica)
+            if not (backlog and backlog.offer(session, has_slot=True)):
+                self.line.discard(session)
+                if deadlines:
+                    self._place_admitted(deadlines, session)
+                return False
+        if not (deadlines and replica.holds(session)) or (
+            live and (live.attempt or live.hook_closing)
+        ):
+            self.line.discard(session)
+            return False
+        turn = deadlines.next_turn(session)
+        if turn is not None and self._runs_here(replica, session):
+            if deadlines.enforce(turn, None):
+                return False  # That turn has ended, so try the next.
+            if self._begin(deadlines, turn):
+                return True
+            self._kept_apart[session] = replica
+            self.line.discard(session)
+        else:
+            self.line.discard(session)
+            self._place(deadlines, session)
+        return False
 
     def _runs_here(self, replica: Replica, session: str) -> bool:
         me, state, assignment = self._setup.me, replica.state, self._assignment
@@ -198,12 +255,13 @@ class Scheduler:
             return False
         if turn.status == RUNNING:  # It was inherited, but its attempt was not.
             replica.write(Interrupt(turn.offset, None))
+        replica.roused.discard(turn.offset)
         if turn.version is not None:
             deadlines.move(turn)
         if (live := self.sessions.get(turn.session)) is None:
             live = self.sessions[turn.session] = LiveSession(replica.partition, turn.session)
         live.attempt = Attempt(self._agenda, replica, turn)
-        self.running += 1
+        self._slots[live.attempt] = self.line.serve(turn.session)
         if company is not None:
             self._suspects[live.attempt] = company
         self._agenda.ready.start.append(live.attempt)
@@ -228,8 +286,9 @@ class Scheduler:
     def _clear(self, attempt: Attempt) -> None:
         """A suspect makes room only when its end is on record, or the next crash would count."""
         if self._suspects.pop(attempt, None) is not None:
-            for session, waiting in self._kept_apart.items():
-                self.queue.setdefault(session, waiting)
+            for session, replica in self._kept_apart.items():
+                if self.attached(replica) and (turn := replica.state.head(session)):
+                    self._line_up(replica, turn)
             self._kept_apart.clear()
 
 

@@ -122,14 +122,15 @@ class Upkeep(Routine):
     def _expired(self, now: int) -> Iterator[Drop | Forget | Pin | None]:
         """None means a pause. The disk only suggests: each entry is decided by the present fold."""
         state, contents = self._replica.state, self._replica.contents
-        name, ids = b"", list[str]()
+        name, ids, newest = b"", list[str](), 0
         for count, (key, value) in enumerate(self._replica.disk.cells(), 1):
             session, tag, rest = cells.split(key)
             if ids and (session != name or len(ids) == _IDS_PER_ENTRY):
-                yield Forget(name.decode(), ids, now)
+                yield Forget(name.decode(), ids, now, newest)
                 ids = []
             name = session
-            if tag == cells.SEEN and cells.Seen.unpack(value).until <= now:
+            if tag == cells.SEEN and (seen := cells.Seen.unpack(value)).until <= now:
+                newest = max(newest, seen.at)
                 ids.append(rest.decode())
             elif tag == cells.HEAD and (ttl := self._ttl(name.decode())):
                 if cells.Head.unpack(value).used_at <= now - ttl:
@@ -139,7 +140,7 @@ class Upkeep(Routine):
             if not count % _STRIDE:
                 yield None
         if ids:
-            yield Forget(name.decode(), ids, now)
+            yield Forget(name.decode(), ids, now, newest)
 
     def _write(self, entry: Drop | Forget | Pin | Image) -> None:
         replica = self._replica

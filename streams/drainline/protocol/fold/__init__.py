@@ -13,6 +13,8 @@ from drainline.protocol.state import PartitionState
 
 _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] = {
     e.Claim: ownership.claim,
+    e.Yield: ownership.begin_to_yield,
+    e.Relieve: ownership.beat,
     e.Release: ownership.release,
     e.Return: ownership.give_back,
     e.Offer: ownership.offer,
@@ -28,6 +30,7 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Intake: intake.advance,
     e.Lost: intake.lose,
     e.Admit: intake.admit,
+    e.Defer: intake.defer,
     e.Unhold: intake.unhold,
     e.Dismiss: intake.dismiss,
     e.Signal: intake.signal,
@@ -62,9 +65,9 @@ def apply(
     return _RULES[type(entry)](state, writer, entry, contents)
 
 
-def session_of(state: PartitionState, entry: e.Entry) -> str | None:
+def session_of(state: PartitionState, entry: e.Entry, contents: Contents) -> str | None:
     """The one session whose contents an entry may change. Ask before it is applied."""
-    turn = state.turns.get(getattr(entry, "offset", -1))
+    turn = contents.open_turn(state, getattr(entry, "offset", -1))
     return turn.session if turn else getattr(entry, "session", None)
 
 

@@ -1,4 +1,4 @@
-"""The owner's account of the input: what was read, admitted, held, dismissed or lost."""
+"""The owner's account of the input: what was read, admitted, held, deferred, dismissed or lost."""
 
 from drainline.errors import UnreadableLog
 from drainline.protocol import life
@@ -7,6 +7,7 @@ from drainline.protocol.entries import (
     Acknowledge,
     Admit,
     Cancel,
+    Defer,
     Dismiss,
     Intake,
     Lost,
@@ -14,7 +15,7 @@ from drainline.protocol.entries import (
     Unhold,
 )
 from drainline.protocol.policy import Policy
-from drainline.protocol.state import HELD, QUEUED, OpenTurn, PartitionState
+from drainline.protocol.state import DEFERRED, HELD, QUEUED, OpenTurn, PartitionState
 
 
 def acknowledge(state: PartitionState, writer: str, entry: Acknowledge, _: Contents | None) -> bool:
@@ -56,21 +57,22 @@ def lose(state: PartitionState, writer: str, entry: Lost, contents: Contents | N
 def admit(state: PartitionState, writer: str, entry: Admit, contents: Contents | None) -> bool:
     if writer != state.owner:
         return False
-    turn = OpenTurn(
-        entry.offset,
-        entry.session,
-        entry.turn_id,
-        entry.at,
-        HELD if entry.held else QUEUED,
-        entry.traffic,
-        entry.expires_at,
-        entry.origin,
-        retry_of=entry.retry_of,
-        root=entry.root,
-    )
-    state.add(turn)
-    if contents is not None:
+    state.add(turn := _turn(entry, HELD if entry.held else QUEUED))
+    if entry.offset in state.backlog:
+        del state.backlog[entry.offset]
+        if contents is not None:
+            contents.backlog.remove(entry.offset)
+    elif contents is not None:
         contents.admit(turn, entry, state.policy.level)
+    return True
+
+
+def defer(state: PartitionState, writer: str, entry: Defer, contents: Contents | None) -> bool:
+    if writer != state.owner:
+        return False
+    state.backlog[entry.offset] = None
+    if contents is not None:
+        contents.defer(_turn(entry.turn, DEFERRED), entry.turn, state.policy.level)
     return True
 
 
@@ -82,18 +84,19 @@ def unhold(state: PartitionState, writer: str, entry: Unhold, _: Contents | None
     return True
 
 
-def dismiss(state: PartitionState, writer: str, entry: Dismiss, _: Contents | None) -> bool:
+def dismiss(state: PartitionState, writer: str, entry: Dismiss, contents: Contents | None) -> bool:
     if writer != state.owner:
         return False
     state.highest_final = max(state.highest_final, entry.offset)
+    if contents is not None:
+        contents.dismiss(entry)
     return True
 
 
 def signal(state: PartitionState, writer: str, entry: Signal, contents: Contents | None) -> bool:
-    turn = state.turns.get(entry.offset)
-    if writer != state.owner or turn is None:
+    if writer != state.owner or not (entry.offset in state.turns or entry.offset in state.backlog):
         return False
-    if contents is not None:
+    if contents is not None and (turn := contents.open_turn(state, entry.offset)):
         contents.signal(turn, entry)
     return True
 
@@ -101,6 +104,22 @@ def signal(state: PartitionState, writer: str, entry: Signal, contents: Contents
 def cancel(state: PartitionState, writer: str, entry: Cancel, _: Contents | None) -> bool:
     turn = state.turns.get(entry.offset)
     if writer != state.owner or turn is None:
-        return False
+        # A deferred turn needs no flag: the owner ends it in the same transaction.
+        return writer == state.owner and entry.offset in state.backlog
     turn.cancelled = True
     return True
+
+
+def _turn(entry: Admit, status: str) -> OpenTurn:
+    return OpenTurn(
+        entry.offset,
+        entry.session,
+        entry.turn_id,
+        entry.at,
+        status,
+        entry.traffic,
+        entry.expires_at,
+        entry.origin,
+        retry_of=entry.retry_of,
+        root=entry.root,
+    )

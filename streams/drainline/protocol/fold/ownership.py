@@ -14,6 +14,7 @@ from drainline.protocol.entries import (
     Release,
     Return,
     Withdraw,
+    Yield,
 )
 from drainline.protocol.fold.intake import adopt_policy
 from drainline.protocol.state import QUEUED, RUNNING, PartitionState, Party
@@ -39,6 +40,12 @@ def claim(state: PartitionState, writer: str, entry: Claim, _: Contents | None) 
     state.epoch, state.owner = entry.epoch, writer
     state.parties[writer] = Party(entry.worker, entry.process, entry.version, entry.epoch)
     return True
+
+
+def begin_to_yield(state: PartitionState, writer: str, entry: Yield, _: Contents | None) -> bool:
+    if writer == state.owner:
+        state.yielding = True
+    return writer == state.owner
 
 
 def release(state: PartitionState, writer: str, entry: Release, _: Contents | None) -> bool:
@@ -141,7 +148,7 @@ def _free(state: PartitionState, writer: str) -> None:
 
 
 def _disown(state: PartitionState) -> None:
-    state.owner = None
+    state.owner, state.yielding = None, False
     for session in state.queues:
         if session not in state.keepers:
             _interrupt(state, session)

@@ -26,6 +26,7 @@ def drop(state: PartitionState, writer: str, entry: Drop, contents: Contents | N
 def forget(state: PartitionState, writer: str, entry: Forget, contents: Contents | None) -> bool:
     if writer != state.owner or entry.session in state.keepers:
         return False
+    state.forgotten = max(state.forgotten, entry.ended_by or 0)
     if contents is not None:
         for turn_id in entry.turn_ids:
             contents.forget(entry.session, turn_id, entry.at)

@@ -75,7 +75,7 @@ def park(state: PartitionState, writer: str, entry: Park, contents: Contents | N
     turn = _held_by(state, writer, entry)
     if turn is None or turn.pending:
         return False
-    state.block(turn, life.after(turn.status, Park), entry.waits)
+    state.block(turn, life.after(turn.status, Park), entry.waits, entry.limit)
     turn.parked_at, turn.wake_at, turn.signals_seen = entry.at, entry.until, entry.signals_seen
     turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
     if contents is not None:
@@ -108,6 +108,8 @@ def interrupt(state: PartitionState, writer: str, entry: Interrupt, _: Contents 
 
 
 def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents | None) -> bool:
+    if entry.offset in state.backlog:
+        return _finish_deferred(state, writer, entry, contents)
     turn = _held_by(state, writer, entry)
     # An unknown outcome is never a final one, whoever says so.
     if turn is None or turn.pending:
@@ -121,6 +123,20 @@ def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents
         else:
             counts.aborted += 1
     if contents is not None:
+        contents.finish(turn, entry)
+    return True
+
+
+def _finish_deferred(
+    state: PartitionState, writer: str, entry: Finish, contents: Contents | None
+) -> bool:
+    """It touches nothing that the session's keeper writes, so the two commute."""
+    if writer != state.owner:
+        return False
+    del state.backlog[entry.offset]
+    state.highest_final = max(state.highest_final, entry.offset)
+    if contents is not None and (turn := contents.backlog.turn(entry.offset)):
+        contents.backlog.remove(entry.offset)
         contents.finish(turn, entry)
     return True
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from drainline.concurrency import Notifier
 from drainline.errors import DrainlineError, ReplayMismatch
@@ -36,7 +36,16 @@ _AT_LEVEL_1 = (
 PARKED, MOVED, STOPPED = "parked", "moved", "stopped"
 """Why a handler is cancelled from outside, besides a client's cancel."""
 
-Obstacle = Wait | Handoff | None
+
+class Postponed(NamedTuple):
+    """A call that waits for its next try, or for a limit."""
+
+    parks: bool
+    until: int | None = None
+    limit: str | None = None
+
+
+Obstacle = Wait | Postponed | Handoff | None
 """What a branch is blocked on. None is an effect whose outcome nobody here can learn."""
 
 Tasks = Callable[[], Iterable[asyncio.Task[Any]]]
@@ -75,6 +84,8 @@ class Activity:
         self.signals_seen = 0
         self.guarded = 0
         """How many new effects are being held back."""
+        self._postponed = 0
+        """How many effects wait for their next try, or for a limit."""
         self.scopes: set[str] = set()
         """Those whose code a framework is running."""
         self.awaited_scopes: set[str] = set()
@@ -116,6 +127,18 @@ class Activity:
             task.add_done_callback(partial(self._effect_ended, id))
             eventloop.OWNER.reset(token)
 
+    def after_effect(self, id: str, then: Callable[[], None]) -> None:
+        self._effects[id].add_done_callback(lambda _: then())
+
+    async def postponing(self, wait: Awaitable[T]) -> T:
+        """An effect's wait. A handler that has returned without it waits too."""
+        self._postponed += 1
+        try:
+            return await wait
+        finally:
+            self._postponed -= 1
+            self._idle.fire()
+
     async def join_effect(self, id: str) -> None:
         if id in self._effects:
             await self.running(asyncio.shield(self._effects[id]))
@@ -137,10 +160,11 @@ class Activity:
 
     def wake(self) -> None:
         """Let every wait look again."""
-        self._unblock(Wait)
+        self._unblock(Wait, Postponed)
 
     def ask_to_cancel(self) -> None:
         self.cancel_due = not self.cancel_heard
+        self._idle.fire()
         self.look()
 
     def pass_cancel_on(self) -> None:
@@ -169,11 +193,11 @@ class Activity:
         await self._branches.gone_quiet()
         self.accepts_calls = False  # A replay would not be sure to get as far.
         self.sequencer.timers.close()
-        while self._effects:
-            await self.effects_ended()
+        while not self._is_idle():
+            await self._idle.until(self._is_idle)
             await asyncio.sleep(0)  # Its call may begin it again.
             await self._branches.gone_quiet()
-        if self.cancel_due and self.guarded:
+        if self.cancel_due and (self.guarded or self._postponed):
             return False
         try:
             self.guard.check_end(asked_for_more=bool(self.guarded))
@@ -205,7 +229,7 @@ class Activity:
         caught_up = self.sequencer.orders[""].head is None and unreached.keys().isdisjoint(pending)
         if self.cancel_due and caught_up:
             self._cancel()
-        elif self._running:
+        elif self._running or self._stays():
             return
         elif order := self._patience.stalled():
             if self._deadlocks.must_yield(self.sequencer.outsiders(), self.sequencer.look):
@@ -218,6 +242,21 @@ class Activity:
             self._stop(self._verdict())
         elif self._is_guarded() and self._patience.is_over(None, self.sequencer.look):
             self._give_up_on(None)
+
+    def _is_idle(self) -> bool:
+        return not self._effects and (self.cancel_due or not self._postponed)
+
+    def _stays(self) -> bool:
+        """For a short wait, and where parking would lose a timer or work of the handler's own."""
+        obstacles = self._blocked.values()
+        postponed = [each for each in obstacles if isinstance(each, Postponed)]
+        if not all(each.parks for each in postponed):
+            return True
+        if not postponed or any(isinstance(each, Handoff) for each in obstacles):
+            return False
+        # A graph's own plumbing looks like work, so only its nodes count.
+        nodes = {task for work in self._works for task in work.tasks()} if self._works else None
+        return self.sequencer.timers.any_set() or self.sequencer.works_outside(nodes)
 
     def _is_blocked(self, work: _Work) -> bool:
         return not (stacks.with_all_awaited(work.tasks()) | work.blocks).isdisjoint(self._blocked)
@@ -248,9 +287,9 @@ class Activity:
         calls = self.sequencer.calls.values()
         return scope in self.scopes and not any(id.startswith(scope) for id in calls)
 
-    def _unblock(self, kind: type) -> None:
+    def _unblock(self, *kinds: type) -> None:
         for future, obstacle in list(self._blocked.items()):
-            if isinstance(obstacle, kind) and not future.done():
+            if isinstance(obstacle, kinds) and not future.done():
                 del self._blocked[future]
                 future.set_result(None)
 
@@ -267,8 +306,10 @@ class Activity:
         # With an unknown effect, this pause is written as `needs_reconciliation`.
         waits = [obstacle for obstacle in obstacles if isinstance(obstacle, Wait)]
         ids = [wait_id(wait.offset, wait.id) for wait in waits if wait.name is not None]
-        ends = [wait.until for wait in waits if wait.until is not None]
-        return Pause(ids[:_WAITS_LISTED], min(ends, default=None), self.signals_seen)
+        postponed = [obstacle for obstacle in obstacles if isinstance(obstacle, Postponed)]
+        ends = filter(None, [*(each.until for each in waits), *(each.until for each in postponed)])
+        limit = next((each.limit for each in postponed if each.limit), None)
+        return Pause(ids[:_WAITS_LISTED], min(ends, default=None), self.signals_seen, limit)
 
 
 def _too_late(*_: object) -> None:

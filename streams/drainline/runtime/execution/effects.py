@@ -8,6 +8,7 @@ from typing import Any
 from drainline.authoring import values
 from drainline.authoring.effect import Effect, Happened, NotHappened
 from drainline.authoring.failures import describe_error
+from drainline.authoring.limit import asked_pause_ms
 from drainline.authoring.steps import Call, Retry
 from drainline.concurrency import Notifier
 from drainline.protocol import jsonvalue, keys, limits
@@ -21,6 +22,8 @@ from drainline.telemetry.logs import logger
 
 _SETTLING = Retry(attempts=3, backoff="100ms")
 """For resends, reconcilers and reruns, unless the effect has a `retry` of its own."""
+_LONGEST_ASKED_MS = 60_000
+"""Before a resend. A turn cannot park while an effect is in doubt."""
 
 
 class Effects:
@@ -49,7 +52,7 @@ class Effects:
         if isinstance(outcome, NotHappened):
             retry = call.retry
             matches = retry and any(isinstance(e, retry.on) for e in (outcome, outcome.__cause__))
-            await self._not_happened(id, call, outcome, retry if matches else None, None)
+            self._not_happened(id, call, outcome, retry if matches else None, None)
         elif isinstance(outcome, BaseException):
             await self.settle(id, call, outcome)
 
@@ -65,7 +68,8 @@ class Effects:
             if error is not None and not isinstance(error, retry.on):
                 break
             if tries and self._within_window(id, call):
-                await calling.pause(self._context, retry.pause_ms(tries))
+                asked = min(asked_pause_ms(error) or 0, call.idempotent_ms or 0, _LONGEST_ASKED_MS)
+                await calling.pause(self._context, max(retry.pause_ms(tries), asked))
             if not self._within_window(id, call):
                 break
             error = await self._ask(id, call, call.function)
@@ -104,7 +108,7 @@ class Effects:
             if isinstance(outcome, NotHappened):
                 failure = NotHappened(f"the reconciler found that it did not happen, after {doubt}")
                 rerun = retry if retry.attempts > 1 else Retry(2, backoff=retry.backoff)
-                await self._not_happened(id, call, failure, rerun, "reconciler")
+                self._not_happened(id, call, failure, rerun, "reconciler")
                 return
             if tries < _SETTLING.attempts:
                 await calling.pause(self._context, _SETTLING.pause_ms(tries))
@@ -113,7 +117,7 @@ class Effects:
         doubt = limits.clip(f"{doubt}; then its reconciler failed: {describe_error(outcome)}")
         recorder.write(Doubt(recorder.turn.offset, id, doubt))
 
-    async def _not_happened(
+    def _not_happened(
         self, id: str, call: Call, error: NotHappened, retry: Retry | None, by: str | None
     ) -> None:
         recorder = self._recorder
@@ -122,7 +126,8 @@ class Effects:
         why = None if again else describe_error(error)
         self._end(Result(recorder.turn.offset, id, False, error=why, settled_by=by), call)
         if retry is not None and again and (by is None or tries > 1):
-            await calling.pause(self._context, retry.pause_ms(tries))
+            ms = max(retry.pause_ms(tries), asked_pause_ms(error) or 0)
+            self._performer.pacing.put_off(id, ms, tries, error)
 
     async def _ask(
         self, id: str, call: Call, function: Callable[..., Any], by: str | None = None
@@ -143,6 +148,7 @@ class Effects:
             except BaseException as error:
                 if calling.is_unwinding(error, task):
                     raise
+                self._performer.pacing.heed(call, error)
                 return error
         if by is not None and not isinstance(value, Happened):
             return TypeError("it must return Happened(result) or raise NotHappened")

@@ -182,6 +182,8 @@ class Handling:
                 self._context.crash(error)
         if not self._stopped:
             self.result = ending
+            if ending is not None:
+                ending.chunks_end = self._runner.streamer.end if self._runner else 0
 
     def _trace_result(self) -> None:
         match self.result:

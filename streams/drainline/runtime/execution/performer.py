@@ -6,12 +6,14 @@ from typing import Any
 
 from drainline.authoring import values
 from drainline.authoring.failures import describe_error
+from drainline.authoring.limit import RetryAfter
 from drainline.authoring.steps import Call
 from drainline.protocol import jsonvalue
 from drainline.protocol.entries import Step
 from drainline.runtime.context import Context
 from drainline.runtime.execution import calling
 from drainline.runtime.execution.frame import Frame
+from drainline.runtime.execution.pacing import Pacing
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.execution.streamer import Streamer
 from drainline.telemetry import tracing
@@ -20,23 +22,33 @@ from drainline.wire.chunks import Item
 
 
 class Performer:
-    def __init__(self, context: Context, recorder: Recorder, streamer: Streamer) -> None:
+    def __init__(
+        self, context: Context, recorder: Recorder, streamer: Streamer, pacing: Pacing
+    ) -> None:
+        self.pacing = pacing
         self._context, self._recorder, self._streamer = context, recorder, streamer
         self.ran: set[str] = set()
         """The calls whose writes to their run's context are there already."""
 
-    async def step(self, id: str, call: Call) -> Step:
-        """The mark of how it ended, unless it was cancelled."""
+    async def step(self, id: str, call: Call, cancels: int) -> Step | None:
+        """One try. The mark of how the step ended, or None if it is to be tried again.
+
+        `cancels` is how often the task had been cancelled before the first.
+        """
         task, turn = asyncio.current_task(), self._recorder.turn
         assert task is not None
-        cancels = task.cancelling()
+        ran = False
         try:
-            value, inside = await self._retrying(id, call)
+            with tracing.span(f"step {call.name}", {"call": id}):
+                value, inside = await self.perform(id, call, call.function, call.arguments)
+            ran = True
             text = self._recorder.check_size(values.dump_result(value, call.returns), "The result")
             mark = Step(turn.offset, id, text, None, jsonvalue.dumps(inside.annotations))
         except BaseException as error:
             if calling.is_unwinding(error, task):
                 raise
+            if not ran and isinstance(error, Exception) and self._puts_off(id, call, error):
+                return None
             logger.warning("Step %r of session %r failed.", id, turn.session, exc_info=error)
             mark = Step(turn.offset, id, error=describe_error(error))
         mark.cancelled, mark.writes = task.cancelling() > cancels, self.writes_of(id, call)
@@ -65,14 +77,13 @@ class Performer:
             await self._streamer.flush()
         return value, inside
 
-    async def _retrying(self, id: str, call: Call) -> tuple[Any, Frame]:
-        retry, tries = call.retry, 0
-        while True:
-            tries += 1
-            try:
-                with tracing.span(f"step {call.name}", {"call": id}):
-                    return await self.perform(id, call, call.function, call.arguments)
-            except Exception as error:
-                if retry is None or tries >= retry.attempts or not isinstance(error, retry.on):
-                    raise
-                await calling.pause(self._context, retry.pause_ms(tries))
+    def _puts_off(self, id: str, call: Call, error: Exception) -> bool:
+        pacing, retry = self.pacing, call.retry
+        asked, tries = pacing.heed(call, error), pacing.tries(id)
+        if isinstance(error, RetryAfter):
+            pacing.put_off(id, asked, tries, error)
+        elif retry is not None and tries + 1 < retry.attempts and isinstance(error, retry.on):
+            pacing.put_off(id, max(asked, retry.pause_ms(tries + 1)), tries + 1, error)
+        else:
+            return False
+        return True

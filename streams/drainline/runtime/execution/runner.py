@@ -4,6 +4,7 @@ import asyncio
 import uuid
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from drainline.authoring import digests, values
 from drainline.authoring.steps import HOST, Call
 from drainline.errors import InvalidInput, ReplayMismatch, StepFailed
-from drainline.protocol import jsonvalue, keys, limits
+from drainline.protocol import jsonvalue, keys, levels, limits
 from drainline.protocol.decide import orphans
 from drainline.protocol.entries import Answer, Result, Step, Wait
 from drainline.protocol.events import FAILED
@@ -22,6 +23,7 @@ from drainline.runtime.execution.contexts import Contexts
 from drainline.runtime.execution.effects import Effects
 from drainline.runtime.execution.notes import Notes
 from drainline.runtime.execution.outbox import Outbox
+from drainline.runtime.execution.pacing import Pacing, Release
 from drainline.runtime.execution.performer import Performer
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.execution.streamer import Streamer
@@ -42,7 +44,8 @@ class Runner:
         self.activity, self.annotations = activity, dict[str, Any]()
         self.outbox = Outbox(context, recorder.turn)
         self.streamer = Streamer(context, recorder, partition)
-        self._performer = Performer(context, recorder, self.streamer)
+        self._pacing = Pacing(context, recorder, activity)
+        self._performer = Performer(context, recorder, self.streamer, self._pacing)
         self._contexts = Contexts(recorder, self._performer.ran, activity.sequencer)
         self._sequencer = activity.sequencer
         self.effects = Effects(context, recorder, self._performer, self._sequencer.ended)
@@ -235,12 +238,31 @@ class Runner:
         if self.activity.over:
             raise asyncio.CancelledError
 
+    async def _pace(self, id: str, call: Call, kind: type) -> Release:
+        release = await self._pacing.wait(id, call)
+        if kind is Step and self._recorder.level == levels.FIRST:
+            return release  # Its tries are not on record, so it must not move between them.
+        try:
+            await self._gate(id, kind)  # A cancel or a drain may have come meanwhile.
+        except BaseException:
+            release()
+            raise
+        return release
+
     async def _step(self, id: str, call: Call) -> None:
         if id in self._trace.done:
             return
+        task, mark = asyncio.current_task(), None
+        cancels = task.cancelling() if task else 0
         await self._gate(id, Step)
-        self._check_writes(id, call)
-        mark = await self.activity.running(self._performer.step(id, call))
+        while mark is None:
+            release = await self._pace(id, call, Step) if self._pacing.must_wait(id, call) else None
+            try:
+                self._check_writes(id, call)
+                mark = await self.activity.running(self._performer.step(id, call, cancels))
+            finally:
+                if release is not None:
+                    release()
         # After a rewind, the first of two runs to end counts.
         if id not in self._trace.done and id not in self._sequencer.order(id).cut:
             self._recorder.write(mark)
@@ -283,15 +305,23 @@ class Runner:
                 await activity.block(None)
                 continue
             await self._gate(id, Result)
-            self._check_none_removed()
-            self._check_writes(id, call)
-            if id not in trace.intents and len(trace.intents) >= limits.MAX_EFFECTS:
-                raise InvalidInput(
-                    f"This turn has begun {limits.MAX_EFFECTS:,} effects, which is the limit. "
-                    "Go on in a new turn, with `turn.send`."
-                )
-            if id not in trace.done and id not in trace.pending:  # After a rewind, two may ask.
-                activity.begin_effect(id, partial(self.effects.run, id, call, arguments))
+            with ExitStack() as permit:
+                if self._pacing.must_wait(id, call):
+                    permit.callback(await activity.postponing(self._pace(id, call, Result)))
+                self._check_may_begin(id, call)
+                if id not in trace.done and id not in trace.pending:  # After a rewind, two may ask.
+                    activity.begin_effect(id, partial(self.effects.run, id, call, arguments))
+                    if call.limit is not None:
+                        activity.after_effect(id, permit.pop_all().close)
+
+    def _check_may_begin(self, id: str, call: Call) -> None:
+        self._check_none_removed()
+        self._check_writes(id, call)
+        if id not in self._trace.intents and len(self._trace.intents) >= limits.MAX_EFFECTS:
+            raise InvalidInput(
+                f"This turn has begun {limits.MAX_EFFECTS:,} effects, which is the limit. "
+                "Go on in a new turn, with `turn.send`."
+            )
 
     async def _wait(self, id: str, name: str | None, request: str, timeout_ms: int | None) -> None:
         if id in self._trace.done:

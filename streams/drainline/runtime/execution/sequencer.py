@@ -1,7 +1,7 @@
 """Hands a handler its results, cancels and timers one at a time, each once it has gone quiet."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, Protocol
@@ -137,8 +137,9 @@ class Sequencer:
     def waits_outside(self) -> bool:
         return any(not stacks.sleeps(task) for task in self.outsiders())
 
-    def works_outside(self) -> bool:
-        return any(stacks.does_work(task) and not stacks.sleeps(task) for task in self.outsiders())
+    def works_outside(self, among: Container[object] | None = None) -> bool:
+        tasks = (task for task in self.outsiders() if among is None or task in among)
+        return any(stacks.does_work(task) and not stacks.sleeps(task) for task in tasks)
 
     def outsiders(self) -> Iterator[asyncio.Task[Any]]:
         """The tasks that wait for something other than a call or another task of the handler."""

@@ -21,6 +21,8 @@ class Streamer:
         self._items: list[chunks.Item] = []
         self._keep: list[str] | None = None
         self._sequence = self._added = self._sent = 0
+        self.end: int | None = 0
+        """An offset above all that it has sent. None if some may yet land."""
         self._task: asyncio.Task[None] | None = None
         self._progress = Notifier()
 
@@ -63,10 +65,15 @@ class Streamer:
             )
             topic = context.names.chunks
             value = chunks.encode(batch, context.settings.format, context.schema_ids.get(topic))
-            record = Outgoing(topic, self._partition, turn.session.encode(), value)
+            at = max(context.clock.now(), turn.chunks_since)  # Readers search from that time.
+            record = Outgoing(topic, self._partition, turn.session.encode(), value, at)
             try:
-                await persist(partial(context.log.append, record), "stream a turn's output")
+                offset = await persist(
+                    partial(context.log.append, record), "stream a turn's output"
+                )
+                self.end = offset + 1
             except ClusterError as error:
+                self.end = None
                 logger.error("Chunks of session %r were dropped. %s", turn.session, error)
             self._sequence, self._sent, self._keep = (
                 self._sequence + 1,

@@ -1,6 +1,7 @@
 """The timers that a handler's own code sets: `asyncio.sleep`, `timeout`, `wait(timeout=)`."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -34,14 +35,22 @@ class Timers:
         """Those whose time has come, and whether each has its place in the order."""
         self._counts: dict[str, int] = {}
         self._held: dict[str, Held] = {}
+        self._set: deque[Timer] = deque()
 
     @property
     def watched(self) -> bool:
         return bool(self._held)
 
+    def any_set(self) -> bool:
+        return any(timer.pending for timer in self._set)
+
     def hold(self, timer: Timer) -> None:
         """Most are cancelled before their time, so they are listed only for a replay."""
         if self.keeper is not None:
+            for _ in range(min(len(self._set), 2)):  # So that those that are over do not pile up.
+                if (old := self._set.popleft()).pending:
+                    self._set.append(old)
+            self._set.append(timer)
             site, task = self.locate() + stacks.site_of_timer(), asyncio.current_task()
             number = self._counts[site] = self._counts.get(site, 0) + 1
             timer.on_due = partial(self._came_due, id := f"{site}#{number}", task)
@@ -78,6 +87,7 @@ class Timers:
     def close(self) -> None:
         """From here on they are ordinary timers."""
         self.keeper, self.locate = None, str
+        self._set.clear()
         if self._held:
             self.forget("")
 

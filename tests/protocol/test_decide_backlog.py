@@ -1,0 +1,31 @@
+import pytest
+
+from drainline.protocol import limits
+from drainline.protocol.decide import backlog
+from tests.protocol.builders import Fold
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_BACKLOG", 2), ("MAX_BACKLOG_BYTES", 6)])
+def test_a_backlog_is_full_by_its_count_or_its_bytes(monkeypatch, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    (fold := Fold()).defer("a")
+    assert not backlog.is_full(*fold.both)
+    fold.defer("b")
+    assert backlog.is_full(*fold.both)
+
+
+def test_turns_that_cannot_run_yet_get_half_of_the_room(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WAITING_IN_PARTITION", 4)
+    (fold := Fold()).admit()
+    assert backlog.is_roomy(fold.state)
+    fold.admit()
+    assert not backlog.is_roomy(fold.state)
+
+
+def test_greedy_tenants_always_leave_some_for_the_next():
+    shares = backlog.Shares.of(900, ["a"] * 100)
+    for tenant in "abcde":
+        while shares.allows(tenant):
+            shares.take(tenant)
+    assert shares.taken["a"] == 500
+    assert shares.allows("stranger")
