@@ -6,12 +6,10 @@ import random
 import time
 from typing import Any
 
-from drainline import Limit, Pool, Turn
+from drainline import Pool, Turn
 
 counting = Pool(os.environ["BENCH_POOL"])
 overwriting = Pool(os.environ["BENCH_POOL"], dedup_window="1s")
-shared = Pool(os.environ["BENCH_POOL"], concurrency=100, tenant=lambda s: s.split("-")[0])
-model = Limit("model", rate="60/1s")
 
 
 async def _nothing(*_: object) -> None:
@@ -45,17 +43,3 @@ async def count(turn: Turn) -> dict[str, Any]:
 @overwriting.handler
 async def overwrite(turn: Turn) -> None:
     turn.state.update(turn.input)
-
-
-@shared.handler
-async def share(turn: Turn) -> float:
-    """Returns when it began, or when its limited call did."""
-    began = time.time()
-    if turn.input == "limited":
-        return float(await turn.step("call", _now, limit=model))
-    await asyncio.sleep(turn.input)
-    return began
-
-
-async def _now() -> float:
-    return time.time()

@@ -20,14 +20,14 @@ class Site:
         self.client = Client(self.commands.pool, bootstrap=bootstrap)
         self.operator = Operator(self.commands.pool, bootstrap=bootstrap)
         self.processes: dict[str, psutil.Process] = {}
-        self.agent, self._stack = "counting", stack
+        self.agent, self._stack = "agents:counting", stack
 
     async def start(self, name: str, *arguments: str) -> None:
         process = await self._stack.enter_async_context(self.commands.serving(*arguments))
         self.processes[name] = psutil.Process(process.pid)
 
     async def add_worker(self, name: str) -> None:
-        await self.start(name, "worker", f"benchmarks.agents:{self.agent}", "--name", name)
+        await self.start(name, "worker", f"benchmarks.{self.agent}", "--name", name)
 
     async def await_owners(self, *names: str) -> None:
         async with asyncio.timeout(120), self.operator:
@@ -49,7 +49,7 @@ async def open_site(
     partitions: int = 8,
     workers: int = 1,
     checkout: Path | None = None,
-    agent: str = "counting",
+    agent: str = "agents:counting",
 ) -> AsyncIterator[Site]:
     async with AsyncExitStack() as stack:
         site = Site(bootstrap, stack, checkout)

@@ -53,7 +53,7 @@ async def _restart(control: Control, number: int) -> None:
 async def backlog(bootstrap: str, rounds: int) -> list[Row]:
     """Tenant a's turns hold all 100 slots for good. A slot comes free when one is cancelled."""
     cancels, waits, plain = [], [], []
-    async with open_site(bootstrap, partitions=1, agent="shared") as site, site.operator:
+    async with open_site(bootstrap, partitions=1, agent="sharing:shared") as site, site.operator:
         client, ids = site.client, {}
 
         async def send(session: str) -> None:
@@ -128,7 +128,7 @@ async def warm(bootstrap: str, rounds: int) -> list[Row]:
 async def limit(bootstrap: str, rounds: int) -> list[Row]:
     """The calls in 20 s of a backlog. In the second span one worker is killed at its start."""
     rate, span = 60, 20
-    async with open_site(bootstrap, partitions=6, workers=3, agent="shared") as site:
+    async with open_site(bootstrap, partitions=6, workers=3, agent="sharing:shared") as site:
         sessions = (f"t{number}-0" for number in range(rate * (2 * span + 25)))
         asks = asyncio.gather(*(site.client.ask(session, "limited") for session in sessions))
         first = time.time() + 8
