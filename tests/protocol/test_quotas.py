@@ -23,9 +23,10 @@ def test_whole_places_never_add_up_to_more_and_none_that_is_wanted_is_left(total
 def test_the_worker_that_has_waited_longest_is_first_and_a_silent_one_lapses():
     board = Board()
     for offset, (process, granted) in enumerate([("a", 0), ("b", 0), ("a", 0)]):
-        board.read(offset, Report(process, 0, {"l": Usage(waiting=1, granted=granted)}), 0, offset)
+        report = Report(process, 0, {"l": Usage(waiting=1, granted=granted)})
+        board.read(offset, board.dated(report), 0, offset)
     assert [peer.process for peer in board.users("l")] == ["a", "b"]
-    board.read(3, Report("a", 0, {"l": Usage(waiting=1, granted=1)}), 0, 3)
+    board.read(3, board.dated(Report("a", 0, {"l": Usage(waiting=1, granted=1)})), 0, 3)
     assert [peer.process for peer in board.users("l")] == ["b", "a"]
     board.lapse(2 + LAPSE_MS)
     assert [peer.process for peer in board.users("l")] == ["a"]
@@ -80,3 +81,15 @@ def test_a_quiet_worker_leaves_its_share_to_a_busy_one_and_never_waits():
 def test_workers_that_call_seldom_do_not_each_get_the_whole_rate():
     arrivals = {name: list(range(n * 2000, 600_000, 6000)) for n, name in enumerate("abc")}
     assert len(calls_of(Terms(6, 60_000, None), arrivals, 600_000, tick=500)) <= 60 + 3
+
+
+def test_readers_that_began_at_different_reports_come_to_agree_on_who_is_next():
+    boards = {"a": Board(), "b": Board()}
+    for offset, process in enumerate("abab" * 2):
+        report = Report(process, offset, {"gpu": Usage(waiting=1, concurrency=1)})
+        boards[process].dated(report)
+        for reader, board in boards.items():
+            if (reader, offset) != ("a", 0):  # It missed its own first.
+                board.read(offset, report, 0, 0)
+    holders = [[p.process for p in each.users("gpu") if p.allotted] for each in boards.values()]
+    assert holders == [["b"], ["b"]]

@@ -149,7 +149,7 @@ class Limiter:
             gates = list(self._gates.items())[:_MOST_REPORTED]
             self._number += 1
             usages = {name: gate.usage() for name, gate in gates}
-            report = Report(context.identity.process, self._number, usages)
+            report = self._board.dated(Report(context.identity.process, self._number, usages))
             self._heard.clear()
             self._unheard_since = self._unheard_since or self._now()
             try:

@@ -17,6 +17,7 @@ class Usage:
     granted: int = 0
     paused_ms: int = 0
     concurrency: int | None = None
+    since: int | None = None
 
 
 @dataclass
@@ -52,14 +53,22 @@ class Board:
     def read(self, offset: int, report: Report, now: int, steady: int) -> None:
         before, peers = self._peers.get(report.process, {}), {}
         for name, usage in report.usages.items():
-            old = before.get(name)
-            waits_on = old and old.usage.waiting and old.usage.granted == usage.granted
-            since = old.since if old and waits_on else offset
+            since = offset if usage.since is None else usage.since
             paused_until = usage.paused_ms and now + usage.paused_ms
             peers[name] = Peer(report.process, usage, since, paused_until, usage.held)
         self._peers[report.process], self._heard_at[report.process] = peers, steady
         for name in {**before, **peers}:
             self._allot(name)
+
+    def dated(self, report: Report) -> Report:
+        """Its own, before it is sent. Readers that began at different places must agree on who
+        has waited longest, or each could leave the last place to the other for ever.
+        """
+        for name, usage in report.usages.items():
+            old = self._peers.get(report.process, {}).get(name)
+            if old and old.usage.waiting and old.usage.granted == usage.granted:
+                usage.since = old.since
+        return report
 
     def lapse(self, steady: int) -> None:
         for process, at in list(self._heard_at.items()):
