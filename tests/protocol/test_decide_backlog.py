@@ -29,3 +29,14 @@ def test_greedy_tenants_always_leave_some_for_the_next():
             shares.take(tenant)
     assert shares.taken["a"] == 500
     assert shares.allows("stranger")
+
+
+def test_a_stuck_backlog_refuses_its_large_tenants_first_and_all_in_the_end(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BACKLOG", 20)
+    fold = Fold()
+    for number in range(20):
+        fold.defer(turn_id=f"t{number}")
+    assert backlog.refusal(*fold.both, 2) and not backlog.refusal(*fold.both, 1)
+    for number in range(10):
+        fold.defer(turn_id=f"u{number}")
+    assert backlog.refusal(*fold.both, 0)

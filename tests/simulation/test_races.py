@@ -19,15 +19,39 @@ from tests.simulation.faults import Trap
 from tests.simulation.history import NEVER, History
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import NAMES, Clock, Writer, read_batch
-from tests.simulation.scenario import choose
 from tests.simulation.workload import SESSIONS, home, make_pool
-from tests.simulation.world import World
+from tests.simulation.world import Settings, World
+
+CALM = Settings(
+    seed=1,
+    weather="calm",
+    partitions=2,
+    workers=3,
+    concurrency=100,
+    hooks=False,
+    plans=0,
+    max_attempts=3,
+    format="avro",
+    lease=4.0,
+    delay=0.01,
+    skew_ms=0,
+    graces_ms=(6000, 25000),
+    upkeep=False,
+    rollouts=False,
+    pin="turn",
+    replays=False,
+    long_lists=True,
+    tenants=None,
+    cramped=False,
+    reads=False,
+    large=False,
+)
 
 
 @pytest.fixture
 def world():
     loop = VirtualLoop()
-    yield World(choose(1), History(loop), make_pool)
+    yield World(CALM, History(loop), make_pool)
     loop.close()
 
 
