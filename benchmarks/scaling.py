@@ -62,6 +62,23 @@ async def memory(bootstrap: str, _: int) -> list[Row]:
     ]
 
 
+async def timers(bootstrap: str, rounds: int) -> list[Row]:
+    async def remind(session: str) -> None:
+        await full.client.submit(session, {"mode": "plain", "body": BODY}, delay="1d")
+
+    async with open_site(bootstrap) as full, open_site(bootstrap) as empty, full.operator:
+        await for_each(remind, (f"r{number}" for number in range(100_000)))
+        while sum(each.timers or 0 for each in (await full.operator.status()).partitions) < 100_000:
+            await asyncio.sleep(1)
+        await asyncio.sleep(5)  # For a checkpoint to end.
+        rates = await _alternate([full, empty], Workload(256), rounds)
+        with_them, without = (s.processes["w1"].memory_info().rss / 1e6 for s in (full, empty))
+    return [
+        Row("Turns/s beside 100,000 pending timers, against none", *rates, "≥ 0.9"),
+        Row("What they add to the worker, MB", [with_them - without], target="≤ 100"),
+    ]
+
+
 async def parked(bootstrap: str, rounds: int) -> list[Row]:
     async def park(session: str) -> None:
         sent = await full.client.submit(session, {"mode": "park"})

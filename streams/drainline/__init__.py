@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from drainline.authoring.limit import RetryAfter as RetryAfter
     from drainline.authoring.pool import Pool as Pool
     from drainline.authoring.state import State as State
+    from drainline.authoring.steps import QueuedTurn as QueuedTurn
     from drainline.authoring.steps import Retry as Retry
     from drainline.authoring.steps import Steps as Steps
     from drainline.authoring.tools import current_effect as current_effect
@@ -86,6 +87,7 @@ _HOMES = {
     "Rerun": "ops.retrying",
     "Resolution": "ops.resolving",
     "ResultTimeout": "errors",
+    "QueuedTurn": "authoring.steps",
     "Retry": "authoring.steps",
     "RolloutReport": "ops.versions",
     "Session": "authoring.turn",

@@ -10,7 +10,7 @@ from drainline.protocol.control.state import Settings
 from drainline.protocol.evidence import Blocker
 from drainline.protocol.frontier import TurnSummary
 from drainline.protocol.policy import Scope
-from drainline.reading.sessions import OpenWait, SessionRow, SessionTurn
+from drainline.reading.sessions import OpenWait, SessionRow, SessionTimer, SessionTurn
 
 __all__ = [
     "Blocker",
@@ -24,6 +24,7 @@ __all__ = [
     "PartitionStatus",
     "Scope",
     "SessionRow",
+    "SessionTimer",
     "SessionTurn",
     "Settings",
     "Stage",

@@ -57,6 +57,19 @@ async def test_sessions_and_history_come_in_pages(http, site):
     assert refused.json() == {"error": "last is -1. Give a whole number from 0."}
 
 
+async def test_turns_are_delayed_and_scheduled(http):
+    later = {"session": ODD, "turn_id": "t", "input": 1, "at": "2100-01-01T00:00:00Z"}
+    assert (await http.post("/v1/turns", json=later)).status_code == 202
+    named = {"session": ODD, "name": ODD}
+    daily = named | {"input": 2, "cron": "@daily"}
+    assert (await http.post("/v1/schedule", json=daily)).json()["status"] == "delivered"
+    view = (await http.get("/v1/session", params={"session": ODD})).json()
+    assert [(each["name"], each["input"]) for each in view["timers"]] == [(ODD, 2), ("t", 1)]
+    assert (await http.post("/v1/unschedule", json=named)).json()["status"] == "delivered"
+    refused = await http.post("/v1/schedule", json=daily | {"cron": "every day"})
+    assert refused.status_code == 400 and "Give minute, hour" in refused.json()["error"]
+
+
 async def test_polling_without_waiting_gets_there(http, site):
     await site.client.ask("s", "hello", turn_id="t")
     query = {"session": "s", "turn_id": "t", "wait": "0"}

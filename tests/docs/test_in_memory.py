@@ -7,6 +7,7 @@ import pytest
 
 from drainline.testing import MemoryPool
 from tests.docs.pages import PAGES, ROOT, blocks, label, run
+from tests.support.memory_site import eventually
 
 
 async def test_the_readmes_handler_counts():
@@ -37,6 +38,22 @@ async def test_the_handler_in_the_guide_to_sharing_calls_under_its_limit():
     async with MemoryPool(pool) as mem:
         assert (await mem.client.ask("acme/s1", "hello")).output == "HELLO"
     assert pool.tenant("acme/s1") == "acme"
+
+
+async def test_the_assistant_in_the_guide_to_timers_takes_a_message_and_reminds():
+    async with MemoryPool((await run("docs/build/timers.md"))["pool"]) as mem:
+        sent = [await mem.client.submit("s1", text) for text in ("milk", "eggs")]
+        await eventually(lambda: mem.client.turns(outcome="waiting"))
+        await mem.advance("5s")
+        assert (await sent[0].result()).output == ["milk", "eggs"]
+
+        async def timers():
+            return (await mem.client.session("s1")).timers
+
+        [timer] = await eventually(timers)
+        await mem.advance("1d")
+        done = await mem.client.turn("s1", timer.name).result()
+    assert done.output == "Yesterday you said: milk, eggs"
 
 
 async def test_the_race_in_the_guide_to_replays_pays_its_winner():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from drainline.ports import Record
 from drainline.protocol.control import commands
-from drainline.protocol.events import Request, Submission
+from drainline.protocol.events import Request, Schedule, Submission
 from drainline.wire import (
     avro,
     chunks,
@@ -59,6 +59,10 @@ def _turns():
     yield "signal", Request("signal", "t1", "approval", "true", "approval#1@0")
     yield "cancel", Request("cancel", "t1")
     yield "retry", Request("retry", "t1")
+    yield "delayed", Submission("1", "t1", handler="research", delay_ms=1500)
+    yield "timed", Submission("1", at=1_900_000_000_000)
+    yield "schedule", Schedule("digest", Submission("1", traffic="batch"), "0 9 * * *", "UTC")
+    yield "unschedule", Schedule("digest")
 
 
 KINDS = {
@@ -77,7 +81,7 @@ KINDS = {
     "control": Kind(control.decode, {"json": control.encode}, _commands),
     "turn": Kind(
         lambda data: turns.decode(data, schemas=_TURN_SCHEMAS),
-        _public(turns.encode, max(_TURN_SCHEMAS)),
+        _public(turns.encode, sorted(_TURN_SCHEMAS)),
         _turns,
     ),
 }

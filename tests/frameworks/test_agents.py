@@ -259,3 +259,21 @@ async def test_each_call_of_the_model_waits_for_its_limit_and_the_turn_parks(sho
 async def test_a_limit_that_is_no_limit_is_refused_at_once(shop):
     with pytest.raises(InvalidInput, match=r"drainline\.Limit"):
         shop.open(limit="5/1s")
+
+
+async def test_messages_that_come_during_a_run_reach_its_next_model_call_and_stay(shop):
+    def said(messages):
+        return [m["content"] if m["role"] == "user" else m["role"] for m in messages]
+
+    async with shop.open(approval=True, steer=True) as mem:
+        sent = await mem.client.submit("s", "Pay.")
+        await sent.waiting()
+        typed = [await mem.client.submit("s", each) for each in ("Quickly.", {"text": "Please."})]
+        await mem.crash()
+        await sent.signal("approval", True)
+        assert (await sent.result()).output == "Done."
+        run = ["Pay.", *["assistant", "tool"] * 2, "Quickly.", "Please."]
+        assert (len(shop.model.asked), said(shop.model.asked[-1])) == (3, run)
+        assert [(await each.result()).annotations for each in typed] == 2 * [{"taken_by": sent.id}]
+        await (await mem.client.submit("s", "Thanks.")).waiting()
+        assert said(shop.model.asked[3]) == [*run, "assistant", "Thanks."]

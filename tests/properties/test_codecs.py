@@ -51,7 +51,7 @@ def test_a_partitions_state(state, opened, deferred):
     state.backlog = dict.fromkeys(sorted(deferred))
     if state.policy.level == 1:
         state, opened = (
-            replace(state, yielding=False, forgotten=0),
+            replace(state, yielding=False, forgotten=0, timers=0),
             [replace(t, limit=None) for t in opened],
         )
     for offset, turn in enumerate(opened):

@@ -93,6 +93,14 @@ def candidates(dice, state, contents, writer):
     )
     if not contents.head(session):
         yield e.Image(session, 1, keys=[call], values={call: b"2"}, token=pick([0, 1 << 48])), 2
+    timer, recurs = next(iter(contents.timers.of(session)), None), dice.random() < 0.5
+    new = e.Timer(call, pick([1, 2]), "0", cron="@daily" if recurs else None)
+    replaces = contents.timers.get(session, call, recurs) is not None
+    yield e.Arm(session, new, 0, replaces), newest * (recurs or not replaces)
+    if timer is not None:
+        yield e.Fire(session, timer.name, "t", 0, 3 if timer.recurs else None), 0.5
+        yield e.Revoke(session, timer.name, 0), 0.5
+        yield e.Disarm(session, timer.name, timer.recurs, 0), 0.5
     yield e.Drop(session), not deferred
     yield e.Forget(session, [f"t{dice.randint(0, position)}"], pick([0, 2])), 1
     yield e.Served(state.next_order, "delete", session, None, None, False, None), 0.2

@@ -203,3 +203,16 @@ def test_held_turns_are_freed_in_order_up_to_the_first_that_is_blocked(cordons, 
     for turn_id, traffic in [("u", None), ("v", "bulk"), ("w", None)]:
         fold.admit(turn_id=turn_id, held=True, traffic=traffic)
     assert admission.unhold(*fold.both, "s") == [e.Unhold(offset) for offset in freed]
+
+
+def test_a_cordon_that_rejects_only_holds_a_timers_turn():
+    fold = Fold(cordon(reject=True))
+    arrival = Arrival(0, "s", Submission("2", "t"), of_a_timer=True)
+    assert admission.is_cordoned(*fold.both, "s", None)
+    assert admission.admit(*fold.both, arrival, 0).held
+
+
+def test_an_unknown_handler_is_told_the_known_ones():
+    assert "no handler 'c'. Its named ones: a, b." in admission.unknown_handler(
+        "c", ["b", None, "a"]
+    )

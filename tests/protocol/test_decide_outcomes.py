@@ -127,3 +127,16 @@ def test_a_dismissal_is_final_and_took_no_time():
     assert event.took_ms is None
     assert_says(event, event_id="pool-0-9", outcome="duplicate", is_final=True, duplicate_of=4)
     assert_says(event, session="s", turn_id="t", offset=9, finished_at=300, version="v1")
+
+
+def test_a_taken_turn_names_its_taker_and_leaves_its_session_alone():
+    fold = Fold()
+    taker, taken = fold.start(), fold.admit(turn_id="u")
+    entry, event = outcomes(fold).of_taken(taken, taker, 260)
+    assert (entry.outcome, entry.taken_by, entry.event, entry.orphans) == (
+        "completed",
+        0,
+        b"",
+        None,
+    )
+    assert_says(event, turn_id="u", attempt=0, output=None, annotations={"taken_by": "t"})

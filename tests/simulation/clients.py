@@ -41,11 +41,11 @@ class Clients:
         """Keep every session but the quick ones busy for a few leases."""
         for session in SESSIONS:
             script = {"number": next(self._numbers), "takes": 3 * self._world.settings.lease}
-            self._send_home(session, {"input": script, "turn_id": None})
+            self.send_home(session, {"input": script, "turn_id": None})
 
     def send_quick(self, session):
         number = next(self._numbers)
-        self._send_home(session, {"input": {"number": number}, "turn_id": f"t{number}"})
+        self.send_home(session, {"input": {"number": number}, "turn_id": f"t{number}"})
         return f"t{number}"
 
     def send_poison(self):
@@ -54,14 +54,14 @@ class Clients:
         kills = dice.choice(["exits", "exits", "blocks"])
         script = {"number": number, "takes": dice.choice([0, 0, 0.002, 0.3]), "kills": kills}
         self.poison.add((session, turn_id))
-        self._send_home(session, {"input": script, "turn_id": turn_id})
+        self.send_home(session, {"input": script, "turn_id": turn_id})
 
     def signal(self, session, turn_id, wait_id=None):
         value = f"yes-{next(self._numbers)}"
         self.request("signal", session, turn_id, name=plans.SIGNAL, value=value, wait_id=wait_id)
 
     def request(self, kind, session, turn_id, **fields):
-        self._send_home(session, {"kind": kind, "turn_id": turn_id, **fields})
+        self.send_home(session, {"kind": kind, "turn_id": turn_id, **fields})
 
     def _interfere(self, session, turn_id):
         """Cancel a turn or signal it unasked, whatever state it is in."""
@@ -70,7 +70,7 @@ class Clients:
         else:
             self.signal(session, turn_id or "unknown")
 
-    def _send_home(self, session, fields):
+    def send_home(self, session, fields):
         partition, value = home(session, self._world.settings.partitions), json.dumps(fields)
         record = Outgoing(NAMES.turns, partition, session.encode(), value.encode())
         self._world.cluster.produce(record)

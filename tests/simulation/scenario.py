@@ -19,6 +19,7 @@ from drainline.testing.memory import MemoryLog
 from drainline.verify import verify
 from tests.simulation import checks
 from tests.simulation.clients import Clients
+from tests.simulation.clockwork import Clockwork
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.janitor import tidy
@@ -28,13 +29,11 @@ from tests.simulation.operators import Operators
 from tests.simulation.readers import Readers
 from tests.simulation.responders import Responders
 from tests.simulation.upgrades import upgrade
-from tests.simulation.workload import make_pool
+from tests.simulation.workload import SLOW_LOAD, make_pool
 from tests.simulation.world import Settings, World
 
 WEATHERS = ("storm", "calm", "storm", "replacements", "storm", "stalls", "storm", "storm")
 WEATHERS += ("storm", "poison")
-SLOW_LOAD = 2.0
-"""Seconds: longer than a quick turn may wait, and within half of a calm run's shortest grace."""
 _CALLBACKS = 250_000
 _TIME_TO_SETTLE = 300
 
@@ -91,6 +90,7 @@ def choose(seed):
         cramped=dice.random() < 0.25 and level > 1 and not roomy,
         reads=dice.random() < 0.3,
         large=dice.random() < 0.4,
+        timers=dice.random() < 0.3 and level > 1,
     )
 
 
@@ -147,10 +147,13 @@ async def _play(world):
         aside = tidy(world), operators.roll_out(), upgrade(world, operators)
         if settings.reads:
             aside += (Readers(world, clients).run(control),)
+        clockwork = Clockwork(world, clients)
+        if settings.timers:
+            aside += (clockwork.run(),)
         await asyncio.gather(clients.run(), _direct(world, faults, operators), *aside)
         faults.disarm()
         world.older_share = 0
-        await _settle(world, operators, responding)
+        await _settle(world, operators, responding, clockwork)
     return await _verify(world.cluster)
 
 
@@ -197,7 +200,7 @@ async def _direct(world, faults, operators):
         await dice.choice(events)()
 
 
-async def _settle(world, operators, responding):
+async def _settle(world, operators, responding, clockwork):
     async def eventually(what, missing):
         for _ in range(_TIME_TO_SETTLE):
             if world.history.breaches or not missing():
@@ -219,7 +222,9 @@ async def _settle(world, operators, responding):
     await operators.give_up_pins()
     await eventually("Drains are incomplete", operators.open_drains)
     await operators.lift_all()
-    await eventually("Input has no outcome", checks.Unanswered(world.history))
+    unanswered = checks.Unanswered(world.history)
+    timers = clockwork.left if world.settings.timers else list
+    await eventually("Input has no outcome", lambda: timers() or unanswered())
     responding.cancel()
     world.stopping = True
     for process in world.alive():

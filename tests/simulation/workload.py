@@ -16,7 +16,10 @@ from tests.simulation.plans import Performer, calls_of
 QUICK_SESSIONS = ("q0", "q1", "q2")
 """These only ever get instant turns, so any wait of theirs is for a stranger."""
 SESSIONS = ("s0", "s1", "s2", "s3", "s4")
+TIMED_SESSIONS = ("u0", "u1")
 TIMEOUT_LEASES = 4
+SLOW_LOAD = 2.0
+"""Seconds: longer than a quick turn may wait, and within half of a calm run's shortest grace."""
 UNFIT = "unfit for this process"
 
 _WATCHDOG_LEASES = 3
@@ -63,6 +66,9 @@ def make_pool(world, process):
             output |= _count(turn)
         try:
             await performer.perform(script)
+            if script.get("steered"):
+                await asyncio.sleep(0.4)
+                output["took"] = [each.id for _ in range(2) for each in await turn.take_queued()]
             if script.get("takes"):
                 await asyncio.sleep(script["takes"])
             if script.get("kills"):

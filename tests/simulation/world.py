@@ -51,6 +51,8 @@ class Settings:
     """Whether a client asks the owners about sessions and turns."""
     large: bool
     """Whether partitions count as slow to load, and are."""
+    timers: bool = False
+    """Whether turns are delayed, scheduled, and taken by the turn before them."""
     level: int = 2
     """The pool's format level at first."""
     duration: float = 20.0
@@ -97,7 +99,8 @@ class World:
 
     def crash(self, process, dice):
         """Its supervisor starts it again."""
-        kept = dice.random() < 0.6
+        # One that is dead already has passed its disk on, and a real disk has a lock.
+        kept = dice.random() < 0.6 and not process.host.dead
         self.history.happened(f"crash with the disk {'kept' if kept else 'wiped'}", process.id)
         process.die()
         disk = process.disk if kept else None

@@ -23,7 +23,15 @@ MODULES = (
     ".openai_agents",
 )
 INTERNAL = {
-    *("on_log", "require_handler", "around_handler", "parse_input", "open_lifespan", "pause_ms"),
+    *(
+        "on_log",
+        "require_handler",
+        "require_handlers",
+        "around_handler",
+        "parse_input",
+        "open_lifespan",
+        "pause_ms",
+    ),
     *("record", "of", "of_workers", "covers_partition", "covers_session", "covers_version"),
     *("covers_turn", "covers_process"),
 }

@@ -1,4 +1,4 @@
-"""An agent with few slots, tenants and a limit."""
+"""An agent with few slots, tenants, a limit and a second handler."""
 
 import asyncio
 import os
@@ -29,8 +29,16 @@ async def handle(turn):
     if "ask" in orders:
         turn.stream("asking")
         await turn.wait_for(orders["ask"])
+    if "take" in orders:
+        await turn.take_queued()
+        await turn.wait_for(orders["take"])
     if "render" in orders:
         await turn.step("render", render, turn.session, limit=gpu)
     if "fill" in orders:
         turn.state["notes"] = random.randbytes(orders["fill"] // 2).hex()
     turn.history.append(turn.id)
+
+
+@pool.handler(name="tick")
+async def tick(turn):
+    note("ticked", session=turn.session)

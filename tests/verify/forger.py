@@ -10,6 +10,7 @@ from drainline.protocol.control.commands import Command
 from drainline.protocol.control.upgrades import ANNOUNCEMENT
 from drainline.protocol.entries import (
     Admit,
+    Arm,
     Batch,
     Claim,
     Defer,
@@ -19,6 +20,7 @@ from drainline.protocol.entries import (
     Intent,
     Signal,
     Start,
+    Timer,
     Unresolved,
     Wait,
 )
@@ -111,6 +113,11 @@ class Forger:
         offset = await self.send(turn_id)
         await self.account(Defer(Admit(offset, SESSION, turn_id, 0, "1")), end=offset + 1)
         return offset
+
+    async def delay(self, turn_id="t", due=10):
+        offset = await self.send(turn_id, delay=1)
+        arm = Arm(SESSION, Timer(turn_id, due, "1"), offset)
+        return await self.account(arm, Dismiss(offset, "delayed"), end=offset + 1)
 
     async def start(self, turn_id="t"):
         offset = await self.admit(turn_id)

@@ -1,11 +1,13 @@
 """A pool's life that puts every kind of entry and outcome in the log."""
 
+import asyncio
 from functools import partial
 from unittest.mock import patch
 
 from drainline.ports import Outgoing
 from drainline.protocol.decide import moves
 from drainline.protocol.entries import Image, SeenId
+from drainline.protocol.events import Schedule, Submission
 from tests.verify.rig import NAMES, PARTITIONS, session_on
 
 
@@ -26,6 +28,7 @@ async def eventful_life(rig):
     await moves_and_checkpoints(rig)
     await waits_and_cancels(rig)
     await verdicts_and_retries(rig)
+    await timers(rig)
 
     # A second worker joins, and the first keeps what it is running. Then it is drained.
     kept = [session_on(p, "kept") for p in range(PARTITIONS)]
@@ -142,6 +145,19 @@ async def verdicts_and_retries(rig):
     await rig.idle()
     await rig.request(loser, "retry", "lose")
     await rig.idle()
+
+
+async def timers(rig):
+    # One delayed turn is repeated and runs, and another is cancelled. A schedule runs once.
+    session, state = session_on(0, "timed"), rig.states[0]
+    for turn_id, delay_ms in (("soon", 300), ("soon", None), ("never", 3_600_000)):
+        await rig.send(session, turn_id=turn_id, delay_ms=delay_ms)
+    await rig.request(session, "cancel", "never")
+    await rig.schedule(session, Schedule("often", Submission('"x"'), "* * * * * *", "UTC"))
+    await asyncio.sleep(1.1)
+    await rig.schedule(session, Schedule("often"))
+    await rig.idle()
+    await rig.until(lambda: not state.timers)
 
 
 async def moves_and_checkpoints(rig):

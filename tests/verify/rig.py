@@ -133,6 +133,9 @@ class Rig:
     async def request(self, session, kind, turn_id, partition=None, **fields):
         return await self._append(session, Request(kind, turn_id, **fields), partition)
 
+    async def schedule(self, session, sent):
+        return await self._append(session, sent, None)
+
     async def _append(self, session, sent, partition):
         value = turns.encode(sent, self.format)
         partition = home(session, PARTITIONS) if partition is None else partition

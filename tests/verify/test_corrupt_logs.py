@@ -97,6 +97,62 @@ async def a_frontier_hides_the_backlog(f):
     return NAMES.frontiers, await f.frontier(backlog=0)
 
 
+@breaks(
+    OUTCOME,
+    "timer",
+    e.Fire(SESSION, "t", "t", 9),
+    e.Fire(SESSION, "other", "other", 10),
+    e.Revoke(SESSION, "other", 0),
+)
+async def a_timer_fires_early_or_was_never_set(f, entry):
+    await f.delay()
+    return NAMES.journal, await f.write(entry)
+
+
+@breaks(OUTCOME, "timer")
+async def a_timer_is_cleared_and_its_turn_never_comes(f):
+    await f.delay()
+    await f.write(e.Fire(SESSION, "t", "t", 10))
+    offset = await f.send("other")
+    entries = e.Disarm(SESSION, "t", False, offset), e.Admit(offset, SESSION, "other", 0, "1")
+    return NAMES.journal, await f.account(*entries, end=offset + 1)
+
+
+@breaks(OUTCOME, "timer")
+async def a_delayed_turn_is_admitted_and_its_timer_stays(f):
+    await f.delay()
+    await f.admit()
+
+
+@breaks(DRAINED, "cordon")
+async def a_timer_fires_against_a_cordon(f):
+    await f.delay()
+    await f.command("cordon", session=SESSION)
+    await f.write(e.Acknowledge(await f.policy(), (await f.state()).position))
+    return NAMES.journal, await f.write(e.Fire(SESSION, "t", "t", 10))
+
+
+@breaks(WRITER, "not-at-rest")
+async def a_session_with_a_timer_is_deleted(f):
+    await f.delay()
+    return NAMES.journal, await f.write(e.Drop(SESSION))
+
+
+@breaks(OUTCOME, "taken", "runs as well", "ends first", "was not taken")
+async def a_taken_turn(f, fault):
+    taker, other = await f.start(), await f.admit("other")
+    if fault != "was not taken":
+        await f.write(e.Step(taker, "%take#1", f'[[{other}, "other", "1", "{{}}"]]'))
+    if fault == "ends first":
+        await f.publish(other, "expired", "other", attempt=0)
+        return NAMES.journal, await f.finish(other, "expired")
+    await f.end(taker)
+    if fault == "runs as well":
+        return NAMES.journal, await f.write(e.Start(other, 1, 0))
+    await f.publish(other, turn_id="other", attempt=0)
+    return NAMES.journal, await f.finish(other, taken_by=taker)
+
+
 @breaks(DRAINED, "snapshot")
 async def a_snapshot_lacks_a_cordon(f):
     cordon = await f.command("cordon", session=SESSION)

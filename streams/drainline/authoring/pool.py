@@ -1,4 +1,4 @@
-"""A pool: a name, a handler and their options."""
+"""A pool: a name, its handlers and their options."""
 
 import copy
 import inspect
@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, overload
 from drainline.authoring.turn import Session, Turn
 from drainline.authoring.values import Typed
 from drainline.errors import InvalidInput
+from drainline.protocol.decide.admission import unknown_handler
 from drainline.protocol.durations import Duration, to_ms
 from drainline.protocol.limits import check_name, check_pool_name
 from drainline.protocol.policy import ANY_VERSION
@@ -25,7 +26,7 @@ _K = TypeVar("_K", bound=Hook)
 
 
 class Pool:
-    """The sessions that one handler serves.
+    """Sessions, and the handlers that serve them.
 
     Args:
         name: The prefix of the pool's topics.
@@ -91,8 +92,8 @@ class Pool:
         if not (lifespan is None or callable(lifespan) or hasattr(lifespan, "__aenter__")):
             raise InvalidInput(_NOT_A_LIFESPAN)
         self._lifespan = lifespan
-        self._handler: Handler | None = None
-        self._parse: Callable[[str], Any] = json.loads
+        self._handlers: dict[str | None, Handler] = {}
+        self._parsers: dict[str | None, Callable[[str], Any]] = {}
         self.hook: Callable[[Session], AbstractAsyncContextManager[Any]] | None = None
         self.hook_idle_ms = 0
 
@@ -100,27 +101,31 @@ class Pool:
         return f"Pool({self.name!r})"
 
     @overload
-    def handler(self, function: _H, /, *, input: Any = None) -> _H: ...
+    def handler(self, function: _H, /, *, input: Any = None, name: str | None = None) -> _H: ...
     @overload
-    def handler(self, /, *, input: Any = None) -> Callable[[_H], _H]: ...
-    def handler(self, function: Handler | None = None, /, *, input: Any = None) -> Any:
-        """Mark the async function that runs every turn. What it returns is the turn's output.
+    def handler(self, /, *, input: Any = None, name: str | None = None) -> Callable[[_H], _H]: ...
+    def handler(
+        self, function: Handler | None = None, /, *, input: Any = None, name: str | None = None
+    ) -> Any:
+        """Mark the async function that runs turns. What it returns is the turn's output.
 
         `input` is a Pydantic model, a dataclass or any other type that Pydantic validates. A turn
-        that does not fit it is rejected.
+        that does not fit it is rejected. With a `name`, it runs those sent with that `handler`.
         """
         if function is None:
-            return lambda function: self.handler(function, input=input)
-        if self._handler is not None:
-            raise InvalidInput(f"Pool {self.name!r} already has a handler. Branch inside that one.")
+            return lambda function: self.handler(function, input=input, name=name)
+        if name is not None:
+            check_name(name, "handler")
+        if name in self._handlers:
+            which = "a handler" if name is None else f"a handler {name!r}"
+            raise InvalidInput(f"Pool {self.name!r} already has {which}. Give this one a `name`.")
         if not is_async(function):
             raise InvalidInput(
                 "A handler must be an `async def` that returns its output. Run blocking code "
                 "inside it with `await asyncio.to_thread(...)`."
             )
-        if input is not None:
-            self._parse = Typed(input).parse
-        self._handler = function
+        self._parsers[name] = json.loads if input is None else Typed(input).parse
+        self._handlers[name] = function
         return function
 
     @overload
@@ -143,19 +148,26 @@ class Pool:
         self.hook = asynccontextmanager(function)
         return function
 
-    def require_handler(self) -> Handler:
-        if self._handler is None:
+    def require_handlers(self) -> list[str | None]:
+        """Their names."""
+        if not self._handlers:
             raise InvalidInput(f"Pool {self.name!r} has no handler. Mark one with @pool.handler.")
-        return self._handler
+        return list(self._handlers)
+
+    def require_handler(self, name: str | None = None) -> Handler:
+        if name not in self._handlers:
+            raise InvalidInput(unknown_handler(name, self.require_handlers()))
+        return self._handlers[name]
 
     def around_handler(self, wrap: Callable[[Handler], Handler]) -> "Pool":
-        """A copy of this pool whose handler is wrapped."""
+        """A copy of this pool whose handlers are wrapped."""
         pool = copy.copy(self)
-        pool._handler = wrap(self.require_handler())
+        pool._handlers = {name: wrap(self._handlers[name]) for name in self.require_handlers()}
         return pool
 
-    def parse_input(self, text: str) -> Any:
-        return self._parse(text)
+    def parse_input(self, text: str, name: str | None = None) -> Any:
+        self.require_handler(name)
+        return self._parsers[name](text)
 
     def open_lifespan(self) -> AbstractAsyncContextManager[Any]:
         lifespan = self._lifespan

@@ -20,6 +20,7 @@ from drainline.authoring.steps import (
     tagged,
 )
 from drainline.authoring.turn import Turn, memory_of
+from drainline.authoring.values import typed
 from drainline.errors import InvalidInput
 from drainline.protocol import jsonvalue, levels
 from drainline.protocol.decide.orphans import HEARD, PASSING, brief
@@ -63,6 +64,14 @@ class AgentRun:
         """For the run's own calls, such as the model's."""
         self.limit: Limit | None = None
         """What each of the model's calls waits for."""
+
+    async def take_prompts(self) -> list[str]:
+        """Those of the turns that were queued behind this one. Other input is shown as JSON."""
+        inputs = (
+            typed(Any).plain(each.input, "The input") for each in await self.steps.take_queued()
+        )
+        texts = [(each, each.get("text") if isinstance(each, dict) else each) for each in inputs]
+        return [text if isinstance(text, str) else jsonvalue.dumps(each) for each, text in texts]
 
     @contextmanager
     def counted(self, kind: str) -> Iterator[tuple[int, bool]]:

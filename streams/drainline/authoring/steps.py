@@ -13,7 +13,7 @@ from drainline.authoring.effect import Effect, Happened
 from drainline.authoring.limit import Limit, check_cost
 from drainline.authoring.values import typed
 from drainline.errors import DrainlineError, InvalidInput
-from drainline.protocol import limits
+from drainline.protocol import limits, steering
 from drainline.protocol.durations import Duration, to_ms
 from drainline.protocol.trace import Trace
 
@@ -51,6 +51,16 @@ class Retry:
         """The pause after this many tries."""
         first = to_ms(self.backoff)
         return min(first << min(tries - 1, 30), max(first, _LONGEST_BACKOFF_MS))
+
+
+@dataclass(frozen=True)
+class QueuedTurn:
+    """A turn that `take_queued` has taken."""
+
+    id: str
+    input: Any
+    """Of the handler's `input` type, if it has one."""
+    metadata: dict[str, Any]
 
 
 class Writes(Protocol):
@@ -183,6 +193,7 @@ class Runner(Protocol):
 
     async def now(self, path: str) -> int: ...
     async def uuid(self, path: str) -> str: ...
+    async def take(self, path: str) -> list[QueuedTurn]: ...
     async def patched(self, path: str) -> bool: ...
     def dropped(self, name: str) -> None:
         """An effect of this name was asked for, and its coroutine freed without being awaited."""
@@ -330,6 +341,14 @@ class Steps:
         """A new id, which is the same on every replay and retry."""
         here = self._here()
         return await here._runner().uuid(f"{here._prefix}%uuid")
+
+    async def take_queued(self) -> list[QueuedTurn]:
+        """Take the turns that are queued behind this one, so as to deal with them here.
+
+        If this turn completes, they complete with it. Otherwise they go back to the queue.
+        """
+        here = self._here()
+        return await here._runner().take(f"{here._prefix}{steering.TAKE}")
 
     async def patched(self, name: str) -> bool:
         """Whether to take a new path: False in a turn that passed here before this call existed.

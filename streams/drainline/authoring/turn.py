@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from drainline.authoring.history import History
@@ -78,10 +79,14 @@ class Turn(Steps):
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         if_busy: str = "queue",
+        handler: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | str | None = None,
     ) -> str:
         """Send a turn within this pool, if and when this turn completes. Returns its id."""
         options = {"ttl": ttl, "traffic": traffic, "metadata": metadata, "if_busy": if_busy}
-        return self._runner().send(session, {"input": input, "turn_id": turn_id, **options})
+        more = {"handler": handler, "delay": delay, "at": at}
+        return self._runner().send(session, {"input": input, "turn_id": turn_id, **options, **more})
 
     def publish(self, topic: str, value: Any, *, key: str | bytes | None = None) -> None:
         """Write a record to any topic, if and when this turn completes.

@@ -68,3 +68,8 @@ Port = Annotated[
         "--port", f"The local broker's port, or 0 for a free one. Default: {DEFAULT_PORT}."
     ),
 ]
+
+
+Handler = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One of the pool's named handlers.")
+]

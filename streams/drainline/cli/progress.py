@@ -82,6 +82,10 @@ def print_report(report: DrainReport, pool: str) -> None:
         return
     if report.held:
         output.say(f"Held until it is lifted: {output.count(report.held, 'turn')}.")
+    if report.timers:
+        output.say(
+            f"Set, and not firing until it is lifted: {output.count(report.timers, 'timer')}."
+        )
     if report.result == STUCK:
         output.say(f"The restriction stays. Resolve them and repeat the command, or run {lift}.")
     elif report.result != DRAINED:

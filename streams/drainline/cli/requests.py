@@ -13,7 +13,7 @@ from drainline.cli.send import read_json
 from drainline.errors import DrainlineError
 
 if TYPE_CHECKING:
-    from drainline.client import Delivery, TurnHandle
+    from drainline.client import Client, Delivery, TurnHandle
 
 TurnId = Annotated[str, typer.Argument(metavar="TURN_ID", help="The turn's id.")]
 Timeout = Annotated[str, duration("How long to wait for a worker's answer.")]
@@ -64,6 +64,25 @@ def _ask(
     kind: str,
     request: Callable[["TurnHandle"], Awaitable["Delivery"]],
 ) -> None:
+    facts = {"session": session, "turn_id": turn_id} if as_json else None
+    done = f"Delivered the {kind} to turn {turn_id} of session {session}."
+
+    def ask(client: "Client") -> Awaitable["Delivery"]:
+        return request(client.turn(session, turn_id))
+
+    deliver(pool, bootstrap, kafka_config, kind, ask, done, facts)
+
+
+def deliver(
+    pool: str,
+    bootstrap: str | None,
+    kafka_config: Path | None,
+    kind: str,
+    request: Callable[["Client"], Awaitable["Delivery"]],
+    done: str,
+    facts: dict[str, str] | None,
+) -> None:
+    """Print what became of a request: as JSON with the `facts`, if there are any."""
     import asyncio
 
     from drainline.client import Client
@@ -71,11 +90,11 @@ def _ask(
 
     async def run() -> "Delivery":
         async with Client(pool, bootstrap=bootstrap, kafka_config=kafka_config) as client:
-            return await request(client.turn(session, turn_id))
+            return await request(client)
 
     delivery = asyncio.run(run())
-    if as_json:
-        output.print_json({"session": session, "turn_id": turn_id, **vars(delivery)})
+    if facts:
+        output.print_json({**facts, **vars(delivery)})
     elif delivery.status == PENDING:
         why = delivery.reason or f"See whether one runs with `drainline status {pool}`."
         output.say(
@@ -83,6 +102,6 @@ def _ask(
             f"answer it. {why}"
         )
     elif delivery:
-        output.say(f"Delivered the {kind} to turn {turn_id} of session {session}.")
+        output.say(done)
     if not delivery:
         raise DrainlineError(f"The {kind} was rejected. {delivery.reason}")

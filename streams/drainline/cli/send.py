@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from drainline.cli import output
-from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, duration
+from drainline.cli.options import AsJson, Bootstrap, Handler, KafkaConfig, PoolName, duration
 from drainline.errors import InvalidInput
 from drainline.protocol import jsonvalue
 
@@ -53,6 +53,12 @@ def send(
             help="If the session has open turns: queue (the default), reject or interrupt.",
         ),
     ] = None,
+    handler: Handler = None,
+    delay: Annotated[str | None, duration("Run the turn this much later.")] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Run the turn then, such as 2030-01-31T09:00+01:00."),
+    ] = None,
     as_json: AsJson = False,
     bootstrap: Bootstrap = None,
     kafka_config: KafkaConfig = None,
@@ -72,6 +78,7 @@ def send(
     from drainline.protocol.events import QUEUE
 
     shared: dict[str, Any] = {"ttl": ttl, "traffic": traffic, "if_busy": if_busy or QUEUE}
+    shared |= {"handler": handler, "delay": delay, "at": at}
     if metadata is not None:
         shared["metadata"] = read_json(metadata, "The metadata")
     if file is None:

@@ -97,6 +97,11 @@ def show(
     output.say(f"Open turns: {len(view.open_turns):,}")
     for turn in view.open_turns[:_ITEMS_SHOWN]:
         output.say(f"  {turn.turn_id}: {turn.status}")
+    if view.timers:
+        output.say(f"Timers: {len(view.timers):,}")
+    for timer in view.timers[:_ITEMS_SHOWN]:
+        recurs = f", then by {timer.cron!r} in {timer.tz}" if timer.cron else ""
+        output.say(f"  {timer.name}: due {output.clock_time(timer.due)}{recurs}")
 
 
 def export(

@@ -15,7 +15,8 @@ from drainline.errors import InvalidInput
 from drainline.protocol import limits, oversize
 from drainline.wire import turns
 
-FIELDS = ("session", "input", "turn_id", "ttl", "traffic", "metadata", "if_busy")
+FIELDS: tuple[str, ...] = ("session", "input", "turn_id", "ttl", "traffic", "metadata", "if_busy")
+FIELDS += ("handler", "delay", "at")
 
 _BY_SPELLING = {name.replace("_", ""): name for name in (*FIELDS, "kind")}
 _EXAMPLE = '{"session": "s1", "input": ...}'

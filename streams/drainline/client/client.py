@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -13,13 +14,13 @@ from drainline.client.handle import TurnHandle
 from drainline.client.inbox import Inbox
 from drainline.client.link import Link
 from drainline.client.lookups import Lookups
-from drainline.client.requests import Requests
+from drainline.client.requests import Delivery, Requests
 from drainline.client.streaming import Span
 from drainline.client.tasks import Tasks, join
 from drainline.errors import ClientClosed, DrainlineError
 from drainline.ports import Log, Outgoing
 from drainline.protocol.durations import Duration, to_seconds
-from drainline.protocol.events import QUEUE, Completion
+from drainline.protocol.events import QUEUE, SCHEDULE, UNSCHEDULE, Completion, Request
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
 from drainline.reading.clock import now_ms
@@ -58,26 +59,33 @@ class Client(Connected[Link]):
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         if_busy: str = QUEUE,
+        handler: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | str | None = None,
     ) -> TurnHandle:
         """Send a turn, and return once the broker has it. Turns land in the order submitted.
 
         `turn_id` is the idempotency key: give one if you may retry. A turn that has not started
         within `ttl` expires. `traffic` is a class that drains can close first, and `metadata`
         comes back on the completion. If the session has open turns, `if_busy` decides: `queue`
-        behind them, `reject` this turn, or `interrupt`, which cancels them.
+        behind them, `reject` this turn, or `interrupt`, which cancels them. `handler` names one of
+        the pool's. With a `delay`, or a time `at`, the turn is kept until then and blocks nothing.
         """
         link = self._linked()
         partition = _home(link, session)
         turn_id = uuid.uuid4().hex if turn_id is None else turn_id
         options = {"turn_id": turn_id, "ttl": ttl, "traffic": traffic, "metadata": metadata}
-        sent = turns.check({"input": input, "if_busy": if_busy, **options})
-        value = turns.encode(sent, link.settings.format, link.schema_id)
+        more = {"if_busy": if_busy, "handler": handler, "delay": delay, "at": at}
+        sent = turns.check({"input": input, **options, **more})
+        value = link.encode(sent)
         since, position = now_ms(), link.chunks.passed(partition)
         with tracing.span(f"submit {self.pool}", {"session": session, "turn": turn_id}, "PRODUCER"):
             key, headers = session.encode(), tracing.headers()
             record = Outgoing(self._names.turns, partition, key, value, 0, headers)
             # Nothing may suspend before the append, or concurrent submits could change places.
             slot = await link.inbox.send(session, partition, partial(link.log.append, record))
+        if delay is not None or at is not None:  # Another record gets its outcome.
+            return TurnHandle(link, session, partition, turn_id, Span(), was_sent=True)
         span = Span(slot.offset or 0, slot.offset, since, position)
         return TurnHandle(link, session, partition, turn_id, span, slot)
 
@@ -92,6 +100,7 @@ class Client(Connected[Link]):
         metadata: Mapping[str, Any] | None = None,
         if_busy: str = QUEUE,
         timeout: Duration | None = None,
+        handler: str | None = None,
     ) -> Completion:
         """`submit`, then `result`. The timeout counts from now, but never cuts the send short."""
         seconds = None if timeout is None else to_seconds(timeout, "The timeout")
@@ -105,8 +114,35 @@ class Client(Connected[Link]):
             traffic=traffic,
             metadata=metadata,
             if_busy=if_busy,
+            handler=handler,
         )
         return await sent.result(None if seconds is None else max(0, began + seconds - now()))
+
+    async def schedule(
+        self,
+        session: str,
+        name: str,
+        input: Any,
+        *,
+        cron: str,
+        tz: str = "UTC",
+        handler: str | None = None,
+        traffic: str | None = None,
+        timeout: Duration | None = "2s",
+    ) -> Delivery:
+        """Send the session a turn at each time of a cron line. Setting a name again replaces it.
+
+        Runs that were missed become one, and a run is skipped while the last is open. A refusal is
+        returned, as for a signal.
+        """
+        options = {"input": input, "cron": cron, "tz": tz, "handler": handler, "traffic": traffic}
+        return await self._reschedule(session, timeout, kind=SCHEDULE, name=name, **options)
+
+    async def unschedule(
+        self, session: str, name: str, *, timeout: Duration | None = "2s"
+    ) -> Delivery:
+        """Remove a schedule. A run that has been sent goes on."""
+        return await self._reschedule(session, timeout, kind=UNSCHEDULE, name=name)
 
     def turn(self, session: str, turn_id: str) -> TurnHandle:
         """A handle on a turn that any process has sent, or is yet to send, or on its retry."""
@@ -126,7 +162,7 @@ class Client(Connected[Link]):
     async def sessions(
         self, *, prefix: str = "", after: str | None = None, limit: int = PAGE
     ) -> list[SessionRow]:
-        """Those with data or an open turn, in the order of their ids. Go on `after` the last."""
+        """Those with data, a timer or an open turn, by id. Go on `after` the last."""
         link = self._linked()
         return await _read(link, list_sessions(link.owners, prefix, after, limit))
 
@@ -135,12 +171,21 @@ class Client(Connected[Link]):
         link = self._linked()
         return await _read(link, find_turns(link.owners, **filters))
 
+    async def _reschedule(self, session: str, timeout: Duration | None, **fields: Any) -> Delivery:
+        link, sent = self._linked(), turns.check_schedule(fields)
+        seconds = None if timeout is None else to_seconds(timeout, "The timeout")
+        partition = _home(link, session)
+        record = Outgoing(self._names.turns, partition, session.encode(), link.encode(sent))
+        return await link.requests.send(Request(sent.kind, sent.name), record, seconds)
+
     async def _open(self, log: Log, cleanup: AsyncExitStack) -> Link:
         topic = self._names.completions
         control = await cleanup.enter_async_context(open_control(log, self._names))
         owners = await cleanup.enter_async_context(open_owners(control))
         settings, reader = control.state.settings, control.reader
-        ids = await registry.register(log.registry, self._names, settings, self._names.turns)
+        ids = await registry.register_turns(
+            log.registry, self._names, settings, control.state.level
+        )
         partitions = range(settings.partitions)
         extents = await log.extents(topic, partitions)
         inbox, tasks = Inbox(topic), Tasks()
@@ -152,9 +197,8 @@ class Client(Connected[Link]):
             tasks.spawn(inbox.follow(reader, partition, extents[partition].stable))
         requests = Requests(log, self._names.journal, reader, tasks)
         chunks = ChunkFeeds(log, self._names.chunks, reader, lookups.reader, tasks)
-        schema_id = ids.get(self._names.turns)
         parts = owners, inbox, lookups, requests, chunks, tasks
-        return Link(log, self._names, settings, *parts, schema_id)
+        return Link(log, self._names, settings, *parts, ids)
 
     def _linked(self) -> Link:
         if self._link is None and self._closed:

@@ -18,6 +18,7 @@ from drainline.protocol.durations import Duration, to_seconds
 from drainline.protocol.events import (
     CANCEL,
     DUPLICATE,
+    NOT_YET_DUE,
     REJECTED,
     RETRIABLE,
     RETRY,
@@ -64,11 +65,13 @@ class TurnHandle:
         id: str,
         span: Span,
         slot: Slot | None = None,
+        was_sent: bool = False,
     ) -> None:
         self.session, self.id = session, id
         self._link, self._partition, self._span = link, partition, span
         self._lead = _Lead(link, slot or partial(link.lookups.by_id, session, partition, id))
         self._by_id = self._may_be_resent = slot is None
+        self._was_sent = was_sent or slot is not None
         self._failure: tuple[Completion, Slot] | None = None
         """The last outcome that a retry may replace."""
         self._outcome: Completion | None = None
@@ -114,10 +117,10 @@ class TurnHandle:
         forgotten once it has left both the dedup window and the completions topic.
         """
         check_process(self._link.tasks.process)
-        if not self._by_id or self._outcome is not None or self._failure is not None:
+        if self._was_sent or self._outcome is not None or self._failure is not None:
             return True
         where = await self._link.lookups.locate(self.session, self.id)
-        if where and where.seen:
+        if where and (where.seen or where.delayed):
             return True
         slot = await self._lead.slot()
         if where and slot.event is None:
@@ -166,7 +169,7 @@ class TurnHandle:
         link, seconds = self._link, _seconds(timeout)
         check_process(link.tasks.process)
         request = turns.check_request({"turn_id": self.id, **fields})
-        value = turns.encode(request, link.settings.format, link.schema_id)
+        value = link.encode(request)
         record = Outgoing(link.names.turns, self._partition, self.session.encode(), value)
         return await link.requests.send(request, record, seconds)
 
@@ -177,7 +180,7 @@ class TurnHandle:
             async with asyncio.timeout(_seconds(timeout)):
                 yield
         except TimeoutError:
-            known = None if self._by_id else True
+            known: bool | None = self._was_sent or None
             if self._lead.never_sent:
                 with suppress(TimeoutError):
                     known = await asyncio.wait_for(self.known(), _SECOND_LOOK)
@@ -190,7 +193,12 @@ class TurnHandle:
         if self._lead is not lead or self._outcome is not None:
             return
         lookups, standing = self._link.lookups, self._failure and self._failure[0]
-        if event.outcome == DUPLICATE:
+        if event.duplicate_of == NOT_YET_DUE:
+            search, self._span = (
+                partial(lookups.by_id, self.session, self._partition, self.id),
+                Span(),
+            )
+        elif event.outcome == DUPLICATE:
             search = partial(lookups.original, event)
             if not self._by_id:
                 self._span = Span(highest=event.duplicate_of, since=event.original_at)

@@ -34,6 +34,8 @@ class Slot:
         """When it was looked up, the owner had read all input, and did not know the id."""
         self.unsearched = False
         """It was open when it was looked up, and may lack earlier events that are not final."""
+        self.after = -1
+        """Events of input up to this offset are of an earlier use of the id."""
         self._session = session
         self._pauses: dict[int, Completion] = {}
         self._error: DrainlineError | None = None
@@ -45,6 +47,8 @@ class Slot:
 
     def offer(self, place: int, event: Completion) -> None:
         """Events may come twice and in any order. `place` is the event's offset in its topic."""
+        if event.offset <= self.after:
+            return
         if not event.is_final:
             self._pauses[place] = event
         elif self.event is None or _rank(event) > _rank(self.event):
@@ -100,6 +104,15 @@ class Inbox:
             slot = self._slots[session, turn] = Slot(self._session(session), partition, offset)
             if partition in self._ended:
                 slot.fail(self._ended[partition])
+        return slot
+
+    def later_slot(self, session: str, partition: int, turn_id: str, after: int) -> Slot:
+        """For a use of the id past an input offset. It takes the place of the id's own slot."""
+        old = self._slots.get((session, turn_id))
+        if old is not None and old.event is not None and old.event.offset <= after:
+            del self._slots[session, turn_id]
+        slot = self.slot(session, partition, turn_id)
+        slot.after = max(slot.after, after)
         return slot
 
     async def send(

@@ -16,7 +16,15 @@ from drainline.ports import Reader
 from drainline.protocol import queries
 from drainline.protocol.cells import Seen
 from drainline.protocol.entries import Entry
-from drainline.protocol.events import RETRY, TURN, Completion, Request
+from drainline.protocol.events import (
+    DELAYED,
+    RETRY,
+    TURN,
+    Completion,
+    Request,
+    Schedule,
+    Submission,
+)
 from drainline.protocol.state import UNRESOLVED, OpenTurn
 from drainline.protocol.trace import wait_id
 from drainline.reading import completions
@@ -37,6 +45,8 @@ class Whereabouts(NamedTuple):
     turn: OpenTurn | None
     """If it is open."""
     horizon: int
+    delayed: bool
+    """It is not yet due."""
 
     @property
     def is_latest(self) -> bool:
@@ -63,13 +73,16 @@ class Lookups:
             return None
         turn = found.contents.open_turn(found.state, seen.offset) if seen else None
         horizon = completions.horizon(found.state, self._owners.control.state)
-        return Whereabouts(found, seen, turn, horizon)
+        delayed = found.contents.timers.get(session, turn_id or "") is not None
+        return Whereabouts(found, None if delayed else seen, turn, horizon, delayed)
 
     async def by_id(self, session: str, partition: int, turn_id: str) -> Slot:
         slot = self._inbox.slot(session, partition, turn_id)
         where = await self.locate(session, turn_id)
         if where is None:
             await self._replays.ask(partition, (0, None))
+        elif where.delayed:
+            slot.unsearched = True
         elif where.seen is None:
             slot.never_sent = where.is_latest
             await self.read_rejections(session, partition, where)
@@ -121,8 +134,18 @@ class Lookups:
     async def resend(self, rejection: Completion, rejected: Slot) -> Slot:
         """The last turn sent under a rejected turn's id, or else the rejection's own slot."""
         where = await self.locate(rejection.session, rejection.turn_id)
-        if where and where.is_latest and where.seen is None and not where.horizon:
+        if (
+            where
+            and where.is_latest
+            and where.seen is None
+            and not (where.horizon or where.delayed)
+        ):
             return rejected
+        if await self._later(rejection, rejection.offset, DELAYED):  # Its offset is yet to come.
+            turn = rejection.session, rejection.partition, rejection.turn_id or ""
+            slot = self._inbox.later_slot(*turn, rejection.offset)
+            await self._replays.ask(rejection.partition, (rejection.finished_at, None))
+            return slot
         later = await self._later(rejection, rejection.offset, TURN)
         return await self._at(rejection, later[-1]) if later else rejected
 
@@ -249,7 +272,9 @@ class Lookups:
                     schemas = await registry.schemas_of(self._log.registry, [record])
                     with suppress(InvalidInput):
                         sent = turns.decode(registry.value_of(record), schemas=schemas)
-                        kind = sent.kind if isinstance(sent, Request) else TURN
+                        if isinstance(sent, Schedule):
+                            continue
+                        kind = sent.kind if isinstance(sent, Request) else _kind_of(sent)
                         if (turn := (sessions[record.key], sent.turn_id)) in found:
                             found[turn].append((record.offset, kind))
         return found
@@ -272,6 +297,10 @@ class Lookups:
             if isinstance(entry, pauses.TELLING) and entry.offset in found:
                 found[entry.offset].append(entry)
         return found
+
+
+def _kind_of(sent: Submission) -> str:
+    return TURN if sent.at is None and sent.delay_ms is None else DELAYED
 
 
 def _ended(slot: Slot, seen: Seen) -> bool:

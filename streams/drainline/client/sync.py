@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack
 
 from drainline.client.client import Client
@@ -170,6 +171,9 @@ class SyncClient:
         traffic: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         if_busy: str = QUEUE,
+        handler: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | str | None = None,
     ) -> SyncTurnHandle:
         """See `Client.submit`."""
         handle = self._portal.call(
@@ -181,6 +185,9 @@ class SyncClient:
                 traffic=traffic,
                 metadata=metadata,
                 if_busy=if_busy,
+                handler=handler,
+                delay=delay,
+                at=at,
             )
         )
         return SyncTurnHandle(self, handle)
@@ -196,6 +203,7 @@ class SyncClient:
         metadata: Mapping[str, Any] | None = None,
         if_busy: str = QUEUE,
         timeout: Duration | None = None,
+        handler: str | None = None,
     ) -> Completion:
         """See `Client.ask`."""
         return self._portal.call(
@@ -208,8 +216,31 @@ class SyncClient:
                 metadata=metadata,
                 if_busy=if_busy,
                 timeout=timeout,
+                handler=handler,
             )
         )
+
+    def schedule(
+        self,
+        session: str,
+        name: str,
+        input: Any,
+        *,
+        cron: str,
+        tz: str = "UTC",
+        handler: str | None = None,
+        traffic: str | None = None,
+        timeout: Duration | None = "2s",
+    ) -> Delivery:
+        """See `Client.schedule`."""
+        options: dict[str, Any] = {"handler": handler, "traffic": traffic, "timeout": timeout}
+        return self._portal.call(
+            lambda client: client.schedule(session, name, input, cron=cron, tz=tz, **options)
+        )
+
+    def unschedule(self, session: str, name: str, *, timeout: Duration | None = "2s") -> Delivery:
+        """See `Client.unschedule`."""
+        return self._portal.call(lambda client: client.unschedule(session, name, timeout=timeout))
 
     def turn(self, session: str, turn_id: str) -> SyncTurnHandle:
         """See `Client.turn`."""

@@ -22,6 +22,22 @@ class Submit(Body):
     traffic: str | None = None
     metadata: dict[str, Any] | None = None
     if_busy: str = Field("queue", description="queue, reject or interrupt.")
+    handler: str | None = None
+    delay: Duration | None = None
+    at: int | str | None = Field(None, description="Epoch ms, or ISO 8601 with an offset.")
+
+
+class AboutSchedule(Body):
+    session: str
+    name: str
+
+
+class Schedule(AboutSchedule):
+    input: Any
+    cron: str
+    tz: str = "UTC"
+    handler: str | None = None
+    traffic: str | None = None
 
 
 class AboutTurn(Body):

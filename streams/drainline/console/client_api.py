@@ -68,6 +68,18 @@ async def cancel(pool: Pool, body: bodies.AboutTurn) -> Reply:
     return Reply(await pool.client.turn(body.session, body.turn_id).cancel())
 
 
+@router.post("/schedule", response_model=Delivery)
+async def schedule(pool: Pool, body: bodies.Schedule) -> Reply:
+    """Send a session a turn at each time of a cron line. Setting a name again replaces it."""
+    return Reply(await pool.client.schedule(**body.given()))
+
+
+@router.post("/unschedule", response_model=Delivery)
+async def unschedule(pool: Pool, body: bodies.AboutSchedule) -> Reply:
+    """Remove a schedule."""
+    return Reply(await pool.client.unschedule(body.session, body.name))
+
+
 @router.get(
     "/turns/events",
     response_class=StreamingResponse,

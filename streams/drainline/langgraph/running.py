@@ -37,6 +37,7 @@ def add_graph(
     context: Callable[[Turn], Any] | None = None,
     output: Callable[[Any], Any] | None = None,
     stream_mode: streams.Modes = (),
+    name: str | None = None,
 ) -> None:
     """Make a graph, compiled or not, the pool's handler.
 
@@ -48,7 +49,7 @@ def add_graph(
     context_for = per_turn("context", context, lambda turn: turn.deps)
     output_of = per_turn("output", output, lambda final: final)
 
-    @pool.handler
+    @pool.handler(name=name)
     async def handle(turn: Turn) -> Any:
         made = await context_for(turn)
         final = await run_graph(

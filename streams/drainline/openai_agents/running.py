@@ -30,6 +30,7 @@ from drainline.openai_agents.conversation import Conversation
 from drainline.openai_agents.copies import AgentCopies, reachable, tool_names
 from drainline.openai_agents.models import IN_A_TOOL, Models, RecordedModel
 from drainline.openai_agents.packing import refuse_unkept
+from drainline.openai_agents.steering import Steering
 from drainline.openai_agents.tools import shown_arguments
 
 _IN_THE_STATE = "context", "previous_response_id", "conversation_id"
@@ -44,6 +45,8 @@ def add_agent(
     stream: bool = True,
     context: Callable[[Turn], Any] | None = None,
     limit: Limit | None = None,
+    name: str | None = None,
+    steer: bool = False,
 ) -> None:
     """Make an agent the pool's handler. The input is its prompt.
 
@@ -57,11 +60,11 @@ def add_agent(
     if limit is not None:
         check_cost(limit, 1, "model")
 
-    @pool.handler
+    @pool.handler(name=name)
     async def handle(turn: Turn) -> Any:
         text, made = prompt_in(turn.input), await context_for(turn)
         done = await run_agent(
-            turn, agent, text, effects=marked, stream=stream, limit=limit, context=made
+            turn, agent, text, effects=marked, stream=stream, limit=limit, steer=steer, context=made
         )
         if isinstance(output := done.final_output, str):
             return output
@@ -78,12 +81,15 @@ async def run_agent(
     stream: bool = True,
     history: bool = True,
     limit: Limit | None = None,
+    steer: bool = False,
     **options: Any,
 ) -> RunResult:
     """Run an agent inside your own handler. `options` go to `Runner.run`.
 
     It takes the turn or `turn.scope(name)`. With `history=False`, a run neither reads
     `turn.history` nor adds to it. Each call of the model waits for `limit`.
+    With `steer`, it is first given the turns that were queued meanwhile.
+
     """
     if options.get("session") is not None:
         raise InvalidInput("The conversation is kept in turn.history. Leave `session` out.")
@@ -103,7 +109,9 @@ async def run_agent(
             run.move_aside(f"run-{number}")
         models = Models(config.model_provider, run, stream)
         await _check(agent, tools, config, own)
-        config = replace(config, model_provider=models)
+        config, steering = replace(config, model_provider=models), Steering(run)
+        if steer:
+            config = steering.configure(config, agent, options)
         if isinstance(config.model, Model):
             config.model = RecordedModel(config.model, models)
         start, talk = AgentCopies(run, tools, models).double_of(agent), Conversation(run, history)
@@ -120,7 +128,7 @@ async def run_agent(
             if owns_provider:
                 await models.aclose()
     if history:
-        talk.go_on(to_jsonable_python(done.to_input_list()))
+        talk.go_on(to_jsonable_python(steering.woven_into(done.to_input_list(), answered=True)))
     run.add_tokens(done.context_wrapper.usage)
     done._last_agent = get_public_agent(done.last_agent)
     return done

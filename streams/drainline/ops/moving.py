@@ -55,7 +55,7 @@ async def export(desk: Desk, file: BinaryIO, sessions: Sequence[str] | None, now
             token = tokens.token(state.generation, state.journal_offset)
             for _, pieces in groupby(images_of(cells.stored.scan(SESSIONS)), attrgetter("session")):
                 image = _portable(pieces, token, now)
-                if image.seen or image.used_at is not None:
+                if image.seen or image.timers or image.used_at is not None:
                     file.write(exports.line(image))
                     written += 1
     file.write(exports.closing())
@@ -80,7 +80,7 @@ async def take_in(
         level = (await desk.control.refresh()).level
         for image in exports.read(copy):
             if levels.needed_by(image) > level:
-                what = f"Session {image.session!r} has orphaned effects, so importing it"
+                what = f"Session {image.session!r} has timers or orphaned effects, so importing it"
                 raise InvalidInput(levels.refusal(what, level, desk.names.pool))
         return await ordering.deliver(desk, orders(exports.read(copy)))
 
@@ -116,6 +116,7 @@ def _portable(pieces: Iterable[Image], token: int, now: int) -> Image:
         whole.keys += piece.keys
         whole.values |= piece.values
         whole.seen += (s for s in piece.seen if s.until > now and not _ANONYMOUS(s.turn_id))
+        whole.timers += (timer for timer in piece.timers if not timer.cancelled)
         whole.places += piece.places
         whole.items += piece.items
     # Keys sort a negative place after the others.

@@ -67,6 +67,8 @@ class DrainReport:
     """The turns that block it until `resolve`. For a worker, all those of a blocked partition."""
     unpinned: int = 0
     """The sessions that the deadline took from their version."""
+    timers: int = 0
+    """For the pool or for partitions: their delayed turns and schedules, which block nothing."""
 
     def __post_init__(self) -> None:
         drained = 3 if self.expired or self.aborted or self.unpinned else 0
@@ -117,6 +119,7 @@ def assess(
         handed_off=sum(tally.moved for tally in tallies),
         fenced=any(process in each.fenced for each in known for process in _meant(drain, state)),
         warnings=warnings,
+        timers=0 if scope.kind in (SESSION, VERSION, WORKER) else sum(f.timers for f in known),
     )
 
 

@@ -132,7 +132,7 @@ async def _request(desk: Desk, journal: _Answers, reruns: Sequence[Rerun], dry_r
         elif dry_run:
             continue
         else:
-            value = turns.encode(Request(RETRY, rerun.turn_id), settings.format, ids.get(topic))
+            value = turns.encode(Request(RETRY, rerun.turn_id), settings.format, [*ids.values()])
             offset = await log.append(Outgoing(topic, partition, key, value))
         rerun.result, rerun.offset = PENDING, offset
         journal.pending[offset] = rerun

@@ -48,6 +48,8 @@ class PartitionStatus:
     """Those with the most of them, if the owner has said."""
     paused: bool = False
     """The backlog is at its limit, so that no more input is read."""
+    timers: int | None = None
+    """Delayed turns and schedules."""
 
 
 @dataclass
@@ -209,6 +211,7 @@ def _partition(number: int, input: Extent, known: Frontier | None, now: int) -> 
         age_ms=age,
         stale=age > STALE_AFTER_MS,
         backlog=known.backlog,
+        timers=known.timers,
     )
 
 

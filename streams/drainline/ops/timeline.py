@@ -27,7 +27,7 @@ class Moment:
     """None if only a checkpoint tells of it."""
     kind: str
     """owner, backlog, admitted, held, started, step, effect, wait, signal, cancel, parked,
-    unresolved, interrupted, finished or deleted."""
+    unresolved, interrupted, finished, timer or deleted."""
     summary: str
     data: str | None = None
     """An input, a result or an error, cut short."""
@@ -114,6 +114,13 @@ def _describe(entry: e.Entry, at: int) -> Moment | None:
             again = getattr(entry, "retry_of", None) is not None
             text = getattr(entry, "input", "") or None
             return Moment(at, "admitted", "Admitted as a retry" if again else "Admitted", text)
+        case e.Arm():
+            return Moment(at, "timer", f"Timer {entry.timer.name} was set", entry.timer.input)
+        case e.Fire():
+            how = "fired" if entry.turn_id else "was skipped, since its last run is open"
+            return Moment(at, "timer", f"Timer {entry.name} {how}")
+        case e.Revoke() | e.Disarm(recurs=True):
+            return Moment(at, "timer", f"Timer {entry.name} was cancelled")
         case e.Start():
             return Moment(at, "started", f"Attempt {entry.attempt} started")
         case e.Signal():

@@ -12,7 +12,7 @@ from drainline.ops.sessions import count_unread
 from drainline.protocol.control.state import ControlState
 from drainline.protocol.decide.versions import version_for
 from drainline.protocol.durations import describe as describe_ms
-from drainline.protocol.entries import Wait
+from drainline.protocol.entries import Timer, Wait
 from drainline.protocol.events import RETRIABLE
 from drainline.protocol.evidence import some
 from drainline.protocol.frontier import TurnSummary, describe
@@ -67,9 +67,9 @@ async def explain(desk: Desk, session: str) -> Explanation:
     else:
         rows = await find_turns(desk.owners, session=session, limit=1)
         last = next((row for row in rows if row.finished_at is not None), None)
-        status = "idle" if last or story.has_run else "unknown"
+        status = "idle" if last or story.has_run or story.timers else "unknown"
         sentences = [*story.idle(last), *story.keeper()]
-    sentences += [*story.version(), *story.cordons()]
+    sentences += [*story.timed(), *story.version(), *story.cordons()]
     turns = [describe(state, turn) for turn in story.queue]
     return Explanation(session, partition, status, sentences, turns, unread, last)
 
@@ -92,6 +92,19 @@ class _Story:
     @cached_property
     def queue(self) -> list[OpenTurn]:
         return list(self.journal.contents.open_turns(self.state, self.session))
+
+    @cached_property
+    def timers(self) -> list[Timer]:
+        return [
+            each for each in self.journal.contents.timers.of(self.session) if not each.cancelled
+        ]
+
+    def timed(self) -> Iterator[str]:
+        for timer in self.timers[:1]:
+            which = f"{'schedule' if timer.recurs else 'delayed turn'} {timer.name!r}"
+            left = timer.due - now_ms()
+            when = f"in {describe_ms(left)}" if left > 0 else f"since {_ago(timer.due)}"
+            yield f"It has {some(len(self.timers), 'timer')}. The next, {which}, is due {when}."
 
     def turns(self) -> Iterator[str]:
         admitted = [turn for turn in self.queue if turn.status not in (HELD, DEFERRED)]
@@ -172,6 +185,8 @@ class _Story:
                     "retry", self.pool, self.session, last.turn_id or ""
                 )
                 yield f"Within the dedup window, `{command}` runs it again."
+        elif self.timers and not self.has_run:
+            yield "No turn has run in this session yet."
         elif self.has_run:
             yield "The session is idle. Retention has deleted its outcomes."
         else:

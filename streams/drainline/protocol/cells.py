@@ -12,11 +12,12 @@ from typing import NamedTuple, Protocol
 SESSIONS = b"s"
 """What the keys of sessions start with. The session follows, then one of these tags."""
 SEEN, HEAD, KEYS, ITEM, ORPHANS = b"d", b"h", b"k", b"l", b"o"
-PIN, TURN, VALUE = b"p", b"t", b"v"
+PIN, TURN, VALUE, TIMER = b"p", b"t", b"v", b"w"
 INPUT, MARKS, SIGNALS, ANNOTATIONS, TRAFFIC = b"i", b"m", b"s", b"a", b"t"
 DEFERRAL = b"d"
 """What follows a turn's offset. Marks and signals have a count there, and each a key below it."""
 NAMES, BACKLOG_OFFSETS, BACKLOG_SESSIONS, BACKLOG_BYTES = b"n", b"b", b"q", b"z"
+TIMERS_DUE, TIMER_SESSIONS = b"w", b"x"
 """Indexes. They follow from the sessions' cells, so checkpoints leave them out."""
 
 LONG = struct.Struct(">q")
@@ -102,6 +103,10 @@ def turn_key(session: str, offset: int, part: bytes) -> bytes:
 
 def seen_key(session: str, turn_id: str) -> bytes:
     return session_prefix(session) + SEEN + turn_id.encode()
+
+
+def timer_key(session: str, name: str, recurs: bool) -> bytes:
+    return session_prefix(session) + TIMER + (b"s" if recurs else b"d") + name.encode()
 
 
 def blank_id(offset: int) -> str:

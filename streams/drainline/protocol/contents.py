@@ -35,6 +35,7 @@ from drainline.protocol.events import COMPLETED, REJECTED
 from drainline.protocol.images import PART_TAGS
 from drainline.protocol.replay import retries
 from drainline.protocol.state import OpenTurn, PartitionState
+from drainline.protocol.timetable import Timetable
 from drainline.protocol.trace import Trace
 
 _FOREVER = (1 << 63) - 1
@@ -44,7 +45,7 @@ _LISTED = {kind.__name__: kind for kind in (*get_args(Mark), Signal)}
 class _Young(NamedTuple):
     session: str
     parts: Sequence[str]
-    """The metadata, the input and the traceparent."""
+    """The metadata, the input, the traceparent and the handler's name."""
     marks: list[Mark]
 
 
@@ -53,6 +54,7 @@ class Contents:
         """If `lazy`, the cells get a new turn's input and marks only at `write_out`."""
         self.raw, self._lazy = cells, lazy
         self.backlog = Deferrals(cells)
+        self.timers = Timetable(cells)
         self._young: dict[int, _Young] = {}
         """By offset. Most complete first, and are never encoded."""
         self._bare: set[tuple[str, int]] = set()
@@ -140,7 +142,10 @@ class Contents:
 
     def traceparent(self, turn: OpenTurn) -> str:
         """Empty unless the worker that admitted the turn was tracing."""
-        return "".join(self._input_parts(turn)[2:])
+        return "".join(self._input_parts(turn)[2:3])
+
+    def handler(self, turn: OpenTurn) -> str | None:
+        return "".join(self._input_parts(turn)[3:]) or None
 
     def count_marks(self, turn: OpenTurn) -> int:
         if young := self._young.get(turn.offset):
@@ -169,7 +174,10 @@ class Contents:
 
     def admit(self, turn: OpenTurn, entry: Admit, level: int) -> None:
         """At level 1 it leaves what release 1 would, since checkpoints pass between them."""
-        session, parts = turn.session, (entry.metadata, entry.input, entry.traceparent or "")
+        session, parts = (
+            turn.session,
+            (entry.metadata, entry.input, entry.traceparent or "", entry.handler or ""),
+        )
         self._young[turn.offset] = _Young(session, parts, [])
         if entry.retry_of is not None:
             data = self._required(turn_key(session, entry.retry_of, INPUT))
@@ -199,7 +207,7 @@ class Contents:
     def write_out(self, only: int | None = None) -> None:
         for offset in list(self._young) if only is None else self._young.keys() & {only}:
             session, parts, marks = self._young.pop(offset)
-            data = "\0".join(parts).removesuffix("\0").encode()
+            data = "\0".join(parts).removesuffix("\0").removesuffix("\0").encode()
             self.raw.put(turn_key(session, offset, INPUT), data)
             self._bare.add((session, offset))
             for mark in marks:
@@ -257,6 +265,8 @@ class Contents:
                 self.backlog.install(session, part.offset, part.data)
             else:
                 (self._append if tag in (MARKS, SIGNALS) else self.raw.put)(key, part.data)
+        for timer in image.timers:
+            self.timers.put(session, timer)
         if image.pin is not None:
             self.set_pin(session, image.pin)
         if image.orphans is not None:

@@ -8,7 +8,19 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from drainline.protocol.decide.requests import turn_is_over, wait_is_over
-from drainline.protocol.entries import Answer, Cancel, Cut, Dismiss, Entry, Finish, Signal, Wait
+from drainline.protocol.entries import (
+    Answer,
+    Arm,
+    Cancel,
+    Cut,
+    Disarm,
+    Dismiss,
+    Entry,
+    Finish,
+    Revoke,
+    Signal,
+    Wait,
+)
 from drainline.protocol.events import DELIVERED, REJECTED, Request
 from drainline.protocol.trace import wait_id
 
@@ -53,6 +65,8 @@ class Deliveries:
                 self._over = entry.offset in ended, entry.wait_id in ended
             case Cancel():
                 self._over = entry.offset in ended, False
+            case Arm() | Disarm() | Revoke():
+                self._over = False, False
             case Dismiss():
                 return Fate(entry, *self._over)
         return None

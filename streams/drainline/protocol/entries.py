@@ -126,6 +126,7 @@ class Admit:
     retry_of: int | None = None
     root: int | None = None
     traceparent: str | None = None
+    handler: str | None = None
 
 
 @dataclass
@@ -139,6 +140,63 @@ class Defer:
     @property
     def session(self) -> str:
         return self.turn.session
+
+
+@dataclass
+class Timer:
+    name: str
+    due: int
+    input: str
+    metadata: str = "{}"
+    handler: str | None = None
+    ttl_ms: int | None = None
+    traffic: str | None = None
+    if_busy: str = "queue"
+    cron: str | None = None
+    tz: str | None = None
+    sent: str | None = None
+    cancelled: bool = False
+    order: int = 0
+
+    @property
+    def recurs(self) -> bool:
+        return self.cron is not None
+
+    def size(self) -> int:
+        """An upper bound on the encoded size."""
+        return sum(len(each.encode()) for each in vars(self).values() if type(each) is str) + 90
+
+
+@dataclass
+class Arm:
+    session: str
+    timer: Timer
+    source: int
+    replaces: bool = False
+
+
+@dataclass
+class Fire:
+    session: str
+    name: str
+    turn_id: str | None
+    at: int
+    then: int | None = None
+
+
+@dataclass
+class Revoke:
+    session: str
+    name: str
+    source: int
+
+
+@dataclass
+class Disarm:
+    session: str
+    name: str
+    recurs: bool
+    source: int
 
 
 @dataclass
@@ -319,6 +377,7 @@ class Finish:
     orphans: str | None = None
     chunks_since: int | None = None
     chunks_end: int | None = None
+    taken_by: int | None = None
 
 
 @dataclass
@@ -357,6 +416,7 @@ class Image:
     token: int = 0
     pin: str | None = None
     orphans: bytes | None = None
+    timers: list[Timer] = field(default_factory=list)
 
     def size(self) -> int:
         """An upper bound on the encoded size."""
@@ -364,6 +424,7 @@ class Image:
         data = (self.previous, *self.values.values(), *self.items, *(t.data for t in self.turns))
         data += (self.orphans or b"",)
         framing = 62 * len(self.seen) + 40 * len(data) + 460
+        framing += sum(timer.size() for timer in self.timers)
         return sum(len(name.encode()) + 4 for name in names) + sum(map(len, data)) + framing
 
 
@@ -420,6 +481,10 @@ Entry = (
     | Lost
     | Admit
     | Defer
+    | Arm
+    | Fire
+    | Revoke
+    | Disarm
     | Unhold
     | Dismiss
     | Signal

@@ -24,10 +24,15 @@ QUEUE, REJECT, INTERRUPT = "queue", "reject", "interrupt"
 """What a turn does if its session is busy."""
 
 TURN, SIGNAL, CANCEL, RETRY = "turn", "signal", "cancel", "retry"
+SCHEDULE, UNSCHEDULE = "schedule", "unschedule"
 """The kinds of record on the turns topic."""
 
 DELIVERED = "delivered"
 """How the journal accounts for a signal or a cancel that reached its turn."""
+DELAYED = "delayed"
+"""How it accounts for a turn that is not yet due. A later record gets the outcome."""
+NOT_YET_DUE = -2
+"""In `duplicate_of`: the original is a delayed turn, which has no offset yet."""
 FORWARDED = "forwarded"
 """How the journal accounts for a stray record. Its copy on the home partition gets the outcome."""
 
@@ -42,6 +47,27 @@ class Submission:
     ttl_ms: int | None = None
     traffic: str | None = None
     if_busy: str = QUEUE
+    handler: str | None = None
+    delay_ms: int | None = None
+    at: int | None = None
+
+    @property
+    def needs_format_2(self) -> bool:
+        return (self.handler, self.delay_ms, self.at) != (None, None, None)
+
+
+@dataclass
+class Schedule:
+    """A request to set a schedule or, without a `turn`, to remove one, checked."""
+
+    name: str
+    turn: Submission | None = None
+    cron: str = ""
+    tz: str = ""
+
+    @property
+    def kind(self) -> str:
+        return UNSCHEDULE if self.turn is None else SCHEDULE
 
 
 @dataclass

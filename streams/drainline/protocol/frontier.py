@@ -77,6 +77,7 @@ class Frontier:
     pinned: dict[str, int] = field(default_factory=dict)
     backlog: int = 0
     limited: dict[str, int] = field(default_factory=dict)
+    timers: int = 0
 
 
 def summarise(state: PartitionState, now: int) -> Frontier:
@@ -114,6 +115,7 @@ def summarise(state: PartitionState, now: int) -> Frontier:
         pinned=dict(state.pinned),
         backlog=len(state.backlog),
         limited=dict(limited.most_common(LIMITS_LISTED)),
+        timers=state.timers,
     )
 
 

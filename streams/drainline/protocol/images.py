@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from drainline.errors import InvalidInput
-from drainline.protocol import cells
+from drainline.protocol import cells, timetable
 from drainline.protocol.entries import Image, SeenId, TurnPart
 
 PART_TAGS = {
@@ -41,11 +41,13 @@ def check_whole(session: str, images: Sequence[Image]) -> None:
     heads = [image for image in images if image.used_at is not None]
     filled = [i for i in images if i.used_at is not None or i.values or i.items or i.keys]
     places = [place for image in images for place in image.places]
+    timers = [timer for image in images for timer in image.timers]
     head = heads[0] if heads else Image(session)
     if not (
         all(i.session == session and not i.turns and len(i.places) == len(i.items) for i in images)
         and all(image.pin is None for image in images)
         and all(seen.offset == seen.root == -1 for image in images for seen in image.seen)
+        and len({(t.name, t.recurs) for t in timers}) == len(timers)
         and len(heads) <= 1
         and (not filled or filled[0] is head)
         and sum(bool(image.keys) for image in images) <= 1
@@ -66,6 +68,8 @@ def _add(image: Image, tag: bytes, rest: bytes, value: bytes) -> None:
         image.values[rest.decode()] = value
     elif tag == cells.HEAD:
         image.first, image.length, _, image.used_at, image.previous = cells.Head.unpack(value)
+    elif tag == cells.TIMER:
+        image.timers.append(timetable.unpack(value))
     elif tag == cells.PIN:
         image.pin = value.decode()
     elif tag == cells.ORPHANS:

@@ -41,6 +41,8 @@ MAX_INDEX_BYTES = 4 * MIB
 MAX_BACKLOG = 200_000
 MAX_BACKLOG_BYTES = 256 * MIB
 """One partition's deferred turns, and their inputs. Past either, its input pauses."""
+MAX_TIMERS, MAX_TIMER_BYTES = 1000, 16 * MIB
+"""Of one session."""
 MAX_LENT_WAITING = 1000
 """While several versions run: sessions that may wait for a slot on a borrower."""
 MAX_IDLE_HOOKS = 10_000

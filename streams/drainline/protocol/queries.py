@@ -64,6 +64,9 @@ def copy_for(
         _copy(contents, copy, *_bulk(contents, query))
     if query.kind == TURN:
         _copy(contents, copy, cells.seen_key(session, query.turn_id or ""))
+        _copy(contents, copy, cells.timer_key(session, query.turn_id or "", recurs=False))
+    if query.kind == SESSION and contents.timers.usage(session)[0]:
+        copy.update(contents.raw.scan(prefix + cells.TIMER))
     if query.kind == OUTCOMES:
         copy.update(contents.raw.scan(prefix + cells.SEEN))
         _copy(contents, copy, prefix + cells.HEAD)
@@ -76,11 +79,11 @@ def copy_for(
 
 
 def sessions_of(state: PartitionState, contents: Contents, query: Query) -> list[list[Any]]:
-    """Those with data or an open turn, by id: each with its last use, its length and open turns."""
+    """Those with data, a timer or an open turn, by id, with last use, length and open turns."""
     count = min(query.count or MAX_PAGE, MAX_PAGE)
     start = b"" if query.after is None else query.after.encode() + b"\0"
     names = {s for s in state.queues if s.startswith(query.session) and s.encode() >= start}
-    for index in (cells.NAMES, cells.BACKLOG_SESSIONS):
+    for index in (cells.NAMES, cells.BACKLOG_SESSIONS, cells.TIMER_SESSIONS):
         keys = contents.raw.page(index + query.session.encode(), index + start, count)
         names.update(key[len(index) :].decode() for key in keys)
     rows = []

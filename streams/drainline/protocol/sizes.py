@@ -3,6 +3,7 @@
 from drainline.protocol.entries import (
     Acknowledge,
     Admit,
+    Arm,
     Checkpoint,
     Claim,
     Defer,
@@ -28,15 +29,17 @@ def size_of(entry: Entry) -> int:
         texts = [entry.id, entry.result, entry.error or "", entry.annotations, entry.writes or ""]
         return len("    ".join([*texts, *(entry.after or ())]).encode()) + 4096
     if isinstance(entry, Admit):
-        return len(entry.input.encode()) + len(entry.metadata.encode()) + 760
+        return len(entry.input.encode()) + len(entry.metadata.encode()) + 900
     if isinstance(entry, Finish):
-        return len(entry.event) + entry.change.size() + len((entry.orphans or "").encode()) + 88
+        return len(entry.event) + entry.change.size() + len((entry.orphans or "").encode()) + 100
     return _size_of_texts(entry) if isinstance(entry, (Intent, Result)) else _size_of_rare(entry)
 
 
 def _size_of_rare(entry: Entry) -> int:
     if isinstance(entry, Defer):
         return size_of(entry.turn)
+    if isinstance(entry, Arm):
+        return entry.timer.size() + 300
     if isinstance(entry, Image):
         return entry.size()
     if isinstance(entry, Forget):

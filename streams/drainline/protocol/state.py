@@ -106,6 +106,7 @@ class PartitionState:
     pinned: dict[str, int] = field(default_factory=dict)
     yielding: bool = False
     forgotten: int = 0
+    timers: int = 0
 
     def __post_init__(self) -> None:
         self.turns: dict[int, OpenTurn] = {}

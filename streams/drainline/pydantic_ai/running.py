@@ -51,6 +51,8 @@ def add_agent(
     stream: bool = True,
     deps: Callable[[Turn], Any] | None = None,
     limit: Limit | None = None,
+    name: str | None = None,
+    steer: bool = False,
 ) -> None:
     """Make an agent the pool's handler. The input is its prompt.
 
@@ -64,11 +66,11 @@ def add_agent(
     if limit is not None:
         check_cost(limit, 1, "model")
 
-    @pool.handler
+    @pool.handler(name=name)
     async def handle(turn: Turn) -> Any:
         prompt, own = prompt_in(turn.input), await deps_for(turn)
         done = await run_agent(
-            turn, agent, prompt, effects=marked, stream=stream, limit=limit, deps=own
+            turn, agent, prompt, effects=marked, stream=stream, limit=limit, steer=steer, deps=own
         )
         return typed(Any).plain(done.output, "The agent's output")
 
@@ -82,12 +84,15 @@ async def run_agent(
     stream: bool = True,
     history: bool = True,
     limit: Limit | None = None,
+    steer: bool = False,
     **options: Any,
 ) -> AgentRunResult[Any]:
     """Run an agent inside your own handler, on the turn or on `turn.scope(name)`.
 
     It goes on with `turn.history`, unless `history` is false or you give `message_history`.
-    Each call of the model waits for `limit`. `options` go to `agent.run`.
+    Each call of the model waits for `limit`.
+    With `steer`, it is first given the turns that were queued meanwhile.
+    `options` go to `agent.run`.
     """
     tools, (names, _) = Tools(effects), _tool_names(agent)
     keeps = history and "message_history" not in options and not options.get("conversation")
@@ -105,6 +110,8 @@ async def run_agent(
         if aside:
             shared.move_aside(*aside)
         run = Run(shared, tools, names, run_id, datetime.fromisoformat(began))
+        if steer:
+            options["capabilities"] = [*(options.get("capabilities") or ()), _Steering(shared)]
         done = await _converse(run, agent, prompt, keeps, _equipped(run, agent, stream, options))
     shared.add_tokens(done.usage)
     return done
@@ -174,6 +181,17 @@ class _Approvals(AbstractCapability[Any]):
             reason = await objection(steps, call.tool_name, codec.arguments_of(call))
             results.approvals[call.tool_call_id] = True if reason is None else ToolDenied(reason)
         return results
+
+
+@dataclass
+class _Steering(AbstractCapability[Any]):
+    run: AgentRun
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if Agent.is_model_request_node(node):
+            for prompt in await self.run.take_prompts():
+                ctx.enqueue(prompt)
+        return node
 
 
 async def _stream(

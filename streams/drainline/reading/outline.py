@@ -12,13 +12,15 @@ from drainline.wire.names import Names
 
 
 class _Outline(Contents):
-    """Pins, deferred turns, and each session's last use and length."""
+    """Pins, deferred turns, timers, and each session's last use and length."""
 
     def install(self, image: Image) -> None:
         if image.pin is not None:
             self.set_pin(image.session, image.pin)
         if image.used_at is not None:
             self._set_head(image.session, cells.Head(length=image.length, used_at=image.used_at))
+        for timer in image.timers:
+            self.timers.put(image.session, timer)
         for part in image.turns:
             if part.kind == "deferral":
                 self.backlog.install(image.session, part.offset, part.data)

@@ -45,6 +45,18 @@ class OpenWait:
 
 
 @dataclass
+class SessionTimer:
+    name: str
+    """A delayed turn's id, or a schedule's name."""
+    due: int
+    """Epoch ms. It is in the past while a cordon holds it."""
+    input: Any
+    handler: str | None
+    cron: str | None
+    tz: str | None
+
+
+@dataclass
 class SessionView:
     """A session as of the journal's end. One that never had a turn is empty."""
 
@@ -70,6 +82,8 @@ class SessionView:
     """The index of the first item of `history`. Give it as `before` for the page before."""
     history_length: int = 0
     """Of the whole history."""
+    timers: list[SessionTimer] = field(default_factory=list)
+    """Delayed turns and schedules, soonest first."""
 
 
 async def read_session(
@@ -96,6 +110,11 @@ async def read_session(
         pin=contents.pin(session),
         history_start=page.start,
         history_length=head.length,
+        timers=[
+            SessionTimer(t.name, t.due, json.loads(t.input), t.handler, t.cron, t.tz)
+            for t in contents.timers.of(session)
+            if not t.cancelled
+        ],
     )
     for shown, each in zip(view.open_turns, turns[: queries.INPUTS_SHOWN], strict=False):
         shown.input = json.loads(contents.input(each)[0])

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,8 @@ class Context:
     deps: Any
     schema_ids: Mapping[str, int] = field(default_factory=dict)
     """For each topic whose records are framed for a registry."""
+    turn_schema_ids: Sequence[int] = ()
+    """Those of the turns topic, by version."""
     variables: contextvars.Context = field(default_factory=contextvars.copy_context)
     """As the lifespan left them. Each turn, hook and timer of the runtime starts from a copy."""
     crashed: asyncio.Future[None] = field(default_factory=asyncio.Future)

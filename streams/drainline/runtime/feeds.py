@@ -10,7 +10,7 @@ from drainline.errors import ClusterError, InvalidInput
 from drainline.ports import OutOfRange, Reader, Record, WriterEnded
 from drainline.protocol import limits
 from drainline.protocol.engine.inputs import STRIDE, Input, Stride, Unreadable, WholeOrder
-from drainline.protocol.events import TURN, Request, Submission
+from drainline.protocol.events import TURN, Request, Schedule, Submission
 from drainline.protocol.homes import home
 from drainline.protocol.orders import IMPORT, Order
 from drainline.runtime.context import Context
@@ -98,7 +98,7 @@ class Feeds:
 
     def _input(self, partition: int, record: Record, schemas: registry.Schemas) -> Input:
         session, parent = "", None
-        sent: Submission | Request | Unreadable
+        sent: Submission | Request | Schedule | Unreadable
         try:
             session = turns.read_session(record.key)
             self._mind_key(partition, record, session)

@@ -22,7 +22,7 @@ class Handlers:
         context, session = self._context, attempt.turn.session
         text, metadata = attempt.replica.contents.input(attempt.turn)
         try:
-            value = context.variables.copy().run(context.pool.parse_input, text)
+            value = context.variables.copy().run(context.pool.parse_input, text, attempt.handler)
         except BaseException as error:  # A validator is users' code, and can raise anything.
             self._inbox.tell().input_refused(attempt, describe_error(error))
             return

@@ -26,9 +26,9 @@ _UNWINDING = 1.0
 
 async def rehearse(context: Context, contents: Contents, turn: OpenTurn, level: int) -> str | None:
     """What would fail the turn before it has caught up, or None."""
-    text, metadata = contents.input(turn)
+    (text, metadata), name = contents.input(turn), contents.handler(turn)
     try:
-        value = context.variables.copy().run(context.pool.parse_input, text)
+        value = context.variables.copy().run(context.pool.parse_input, text, name)
     except BaseException as error:  # A validator is users' code, and can raise anything.
         return describe_error(error)
     if not contents.count_marks(turn):
@@ -52,7 +52,7 @@ async def rehearse(context: Context, contents: Contents, turn: OpenTurn, level: 
 
     async def run() -> None:
         try:
-            await context.pool.require_handler()(view)
+            await context.pool.require_handler(name)(view)
             await activity.finish()
         except BaseException as error:
             if not (activity.over or activity.cancel_heard or runner.caught_up()):
@@ -81,6 +81,7 @@ class _Unwritten(Recorder):
 
     def __init__(self, contents: Contents, turn: OpenTurn, level: int) -> None:
         self.turn, self.closed, self.level = turn, False, level
+        self.handler = contents.handler(turn)
         self.trace = supplements.read(contents.marks(turn), turn.offset, level)
 
     def check_size(self, text: str, what: str) -> str:

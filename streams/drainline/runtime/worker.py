@@ -45,12 +45,12 @@ async def serve(
     vitals: Vitals | None = None,
 ) -> None:
     """Run turns until `stop` is set, then drain within the grace."""
-    pool.require_handler()
+    pool.require_handlers()
     names, settings = Names(pool.name), control.state.settings
-    written = names.turns, names.completions, names.chunks
-    ids = await registry.register(log.registry, names, settings, *written)
+    turn_ids = await registry.register_turns(log.registry, names, settings, control.state.level)
+    ids = await registry.register(log.registry, names, settings, names.completions, names.chunks)
     async with lifespan(pool) as deps:
-        context = Context(pool, identity, names, settings, log, clock, deps, ids)
+        context = Context(pool, identity, names, settings, log, clock, deps, ids, turn_ids)
         worker = Worker(context, control, store, lease_ms)
         if vitals is not None:
             vitals.unready = lambda: "draining" if stop.is_set() else worker.unready()
@@ -76,6 +76,7 @@ class Worker:
             encode=lambda event: encode_completion(event, settings.format, schema_id),
             tenant_of=tenants.guarded(pool.tenant),
             tenant_concurrency=pool.tenant_concurrency,
+            handlers=pool.require_handlers(),
         )
         self._context, self._control = context, control
         self._inbox = Inbox(Engine(setup, control.state), context.clock)

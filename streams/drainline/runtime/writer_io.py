@@ -143,6 +143,9 @@ class WriterIO:
                 Outgoing(topic, event.partition, key, data, event.finished_at, (), tracked)
             )
         records += [self._forwarded(*stray) for stray in transaction.strays]
+        for partition, session, sent in transaction.turns:
+            value = turns.encode(sent, self._context.settings.format, self._context.turn_schema_ids)
+            records.append(Outgoing(names.turns, partition, session.encode(), value))
         senders: dict[int, Attempt] = {}
         for attempt in transaction.senders:
             senders |= {len(records) + index: attempt for index in range(len(attempt.sends))}

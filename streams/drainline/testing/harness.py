@@ -29,7 +29,7 @@ class Harness(ABC):
         return self._client
 
     async def __aenter__(self) -> Self:
-        self.pool.require_handler()
+        self.pool.require_handlers()
         async with AsyncExitStack() as cleanup:
             run, client = await self._prepare(cleanup)
             stop, ready = asyncio.Event(), asyncio.Event()

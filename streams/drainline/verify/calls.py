@@ -39,7 +39,7 @@ class Calls:
     def on_step(self, at: Place, turn: Turn, entry: Plain) -> None:
         _check_new(at, turn, entry["id"])
         _check_not_cut(at, turn, entry["id"])
-        turn.over[entry["id"]] = entry["error"] is None
+        turn.note_step(entry)
         scope, again, _ = entry["id"].partition(_AGAIN)
         if again:  # A framework retries the scope.
             turn.cut = {id for id in turn.cut if not id.startswith(f"{scope}/")}

@@ -42,6 +42,7 @@ class _Joined:
         self.seen: list[tuple[str, Plain]] = []
         self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
         self.deferred: list[Turn] = []
+        self.timers: list[tuple[str, Plain]] = []
 
     def add(self, data: bytes) -> None:
         for value in self.frames.add(data):
@@ -57,6 +58,7 @@ class _Joined:
         if image["pin"] is not None:
             self.pins[image["session"]] = image["pin"]
         self.seen += [(image["session"], seen) for seen in image["seen"]]
+        self.timers += [(image["session"], timer | {"input": ""}) for timer in image["timers"]]
         for part in image["turns"]:
             if part["kind"] in ("mark", "signal"):
                 self.traces[part["offset"]].append(json.loads(part["data"]))
@@ -104,6 +106,8 @@ def _install(joined: _Joined, replay: Replay) -> None:
     replay.versions.unpinned.update({t["drain"]: t["unpinned"] for t in state["tallies"]})
     replay.policy, replay.position, replay.lost = state["policy"], state["position"], state["lost"]
     replay.highest_final, replay.known = state["highest_final"], joined.sessions
+    for session, timer in joined.timers:
+        replay.timers.learn(session, timer)
     for session, seen in joined.seen:
         ended = None
         if seen["root"] >= 0:
@@ -140,7 +144,7 @@ def _retrace(turn: Turn, trace: list[tuple[str, Plain]]) -> None:
             digest = fingerprint_of(mark["value"].encode())
             turn.signals[mark["source"]] = Signal(mark["name"], mark["wait_id"], digest)
         elif kind == "Step":
-            turn.over[mark["id"]] = mark["error"] is None
+            turn.note_step(mark)
         elif kind == "Intent":
             turn.effects[mark["id"]] = Effect(mark["name"], mark["key"], mark["offset"], -1)
         elif kind == "Doubt":

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from drainline.verify import listing
@@ -13,6 +13,7 @@ from drainline.verify.report import ONE_OUTCOME, Place
 
 _LOOK_AHEAD = 2000
 """Completions held while the journal catches up. The two are in nearly the same order."""
+_NOT_YET_DUE = -2
 _COMPARED = (
     *("session", "turn_id", "outcome", "is_final", "attempt", "worker", "partition"),
     "version",
@@ -51,7 +52,10 @@ class _Key(NamedTuple):
 
 
 class Completions:
-    def __init__(self, cursor: Cursor, ids: Ids, journal_due: int) -> None:
+    def __init__(
+        self, cursor: Cursor, ids: Ids, delayed: Container[tuple[str, str]], journal_due: int
+    ) -> None:
+        self._delayed = delayed
         self.cursor, self._ids, self._journal_due = cursor, ids, journal_due
         self._outcomes: dict[_Key, Outcome] = {}
         self._events: dict[_Key, list[_Event]] = defaultdict(list)
@@ -202,6 +206,8 @@ class Completions:
 
     def _check_duplicate(self, at: Place, offset: int, fields: Plain) -> None:
         session, turn_id, original = fields["session"], fields["turn_id"], fields["duplicate_of"]
+        if original == _NOT_YET_DUE and (session, turn_id) in self._delayed:
+            return
         earlier = original is not None and original < offset
         if not (earlier and self._ids.used_by(session, turn_id, original)):
             found = (

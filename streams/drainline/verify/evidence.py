@@ -53,6 +53,7 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
         said["unpinned"] = {t["drain"]: n for t in frontier["tallies"] if (n := t.get("unpinned"))}
         said["tallied"] = [tally["drain"] for tally in frontier["tallies"]]
         said["backlog"], said["limited"] = frontier.get("backlog", 0), frontier.get("limited", {})
+        said["timers"] = frontier.get("timers", 0)
         said["listed"] = len(frontier["turns"])
         offset = frontier["journal_offset"]
         statements.append(Statement(offset, at, "frontier", partial(_untruths, said, offset)))
@@ -102,6 +103,7 @@ def _frontier_of(replay: Replay) -> Plain:
         "open": len(admitted),
         "held": len(replay.open) - len(admitted) - backlog,
         "backlog": backlog,
+        "timers": len(replay.timers.set),
         "position": replay.position,
         "epoch": custody.epoch,
         "owner": None if custody.owner is None else custody.identities[custody.owner].worker,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from drainline.ports import Record, Registry
 from drainline.verify.cursor import Cursor
+from drainline.verify.ids import Ids
 from drainline.verify.records import Plain, Unreadable, home_of, sent_in, session_of
 from drainline.verify.replay import Step
 from drainline.verify.report import ONE_OUTCOME, Place
@@ -28,6 +29,7 @@ class Inputs:
         self.schemas: Schemas = None
         """What it takes to read the record that was last named."""
         self._request: tuple[Place, Step] | None = None
+        self._rung: tuple[Place, Plain] | None = None
         self.forwards: list[Forward] = []
         self.copies: dict[tuple[str, bytes], list[int]] = defaultdict(list)
         """The offsets of the records that say they were forwarded, by origin and content."""
@@ -45,10 +47,12 @@ class Inputs:
             found = f"It accounts for input {offset}, which is not a committed record."
             at.flag(ONE_OUTCOME, "phantom", found)
         self.schemas = await schemas_of(self._registry, [record] if record else [])
+        self._check_rung(record, offset)
         return record
 
     async def intake(self, at: Place, entry: Plain) -> None:
         self._drop_request()
+        self._check_rung(None, -1)
         await self._pass(at, entry["end"])
         if entry["end"] > max(self.turns.extent.end, self.turns.start):
             found = f"It accounts for input up to {entry['end']}, beyond the end of the topic."
@@ -76,11 +80,17 @@ class Inputs:
         self._drop_request()
         self._request = at, step
 
-    def delivered(self, at: Place, offset: int, record: Record | None) -> None:
+    def rung(self, at: Place, entry: Plain) -> None:
+        """A delayed turn's timer is cleared for the record that is named next."""
+        self._rung = at, entry
+
+    def delivered(self, at: Place, offset: int, record: Record | None, ids: Ids) -> None:
         request, self._request = self._request, None
         flaw = None
         if request is None or request[1].entry.get("source", offset) != offset:
             flaw = "the journal has no signal or cancel from it"
+        elif record is not None and request[1].kind not in ("Signal", "Cancel"):
+            flaw = _unlike(record, self.schemas, _asked_for(request[1]), ids.unnamed(offset))
         elif record is not None:
             kind, entry, _, turn = request[1]
             said = {
@@ -127,11 +137,19 @@ class Inputs:
             )
             forward.at.flag(ONE_OUTCOME, "forward", found)
 
+    def _check_rung(self, record: Record | None, offset: int) -> None:
+        if self._rung is not None:
+            (at, entry), self._rung = self._rung, None
+            said = {"kind": "turn", "session": entry["session"], "turn_id": entry["name"]}
+            if entry["source"] != offset or (record and _unlike(record, self.schemas, said)):
+                found = f"Timer {entry['name']!r} is cleared, and no record of its turn is read."
+                at.flag(ONE_OUTCOME, "timer", found)
+
     def _drop_request(self) -> None:
         # A cancel needs no record of its own: a turn that interrupts writes one too.
-        if self._request is not None and self._request[1].kind == "Signal":
+        if self._request is not None and self._request[1].kind != "Cancel":
             at, step = self._request
-            found = f"It has a signal from input {step.entry['source']}, which is not delivered."
+            found = f"Its {step.kind} is from input {step.entry['source']}, which is not delivered."
             at.flag(ONE_OUTCOME, "false-delivery", found)
         self._request = None
 
@@ -147,6 +165,19 @@ class Inputs:
         if record is not None and (origin := dict(record.headers).get("drainline-origin")):
             self.copies[origin.decode("latin-1"), _digest(record)].append(record.offset)
         return record
+
+
+def _asked_for(step: Step) -> Plain:
+    """What the record must say for which a timer is set, cancelled or removed."""
+    timer = step.entry.get("timer", step.entry)
+    if step.kind == "Disarm" or timer.get("cron"):
+        said = {
+            "kind": "unschedule" if step.kind == "Disarm" else "schedule",
+            "name": timer["name"],
+        }
+    else:
+        said = {"kind": "cancel" if step.kind == "Revoke" else "turn", "turn_id": timer["name"]}
+    return said | {"session": step.entry["session"]}
 
 
 def _unlike(

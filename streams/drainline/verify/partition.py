@@ -128,7 +128,7 @@ class PartitionCheck(JournalCheck):
     ) -> None:
         super().__init__(journal, replay, statements)
         self._inputs = inputs
-        self._completions = Completions(completions, replay.ids, journal.due)
+        self._completions = Completions(completions, replay.ids, replay.timers.ever, journal.due)
 
     async def _begin(self) -> None:
         self._completions.begin_at(self._replay.position, self._replay.open)
@@ -155,7 +155,9 @@ class PartitionCheck(JournalCheck):
                     inputs.check_admission(at, sent, record, unnamed)
             elif kind == "Dismiss":
                 self._dismissed(at, writer, entry, await inputs.named(at, entry["offset"]))
-            elif kind in ("Signal", "Cancel"):
+            elif kind == "Disarm" and not entry["recurs"]:
+                inputs.rung(at, entry)
+            elif kind in ("Signal", "Cancel", "Arm", "Revoke", "Disarm"):
                 inputs.requested(at, step)
             elif turn is not None:
                 self._announced(at, step, turn)
@@ -181,8 +183,8 @@ class PartitionCheck(JournalCheck):
         self._expect(at, writer, turn.offset, fields, {} if kind == "Wait" else known_effects(turn))
 
     def _dismissed(self, at: Place, writer: str, entry: Plain, record: Record | None) -> None:
-        if entry["outcome"] == "delivered":
-            self._inputs.delivered(at, entry["offset"], record)
+        if entry["outcome"] in ("delivered", "delayed"):
+            self._inputs.delivered(at, entry["offset"], record, self._replay.ids)
             return
         if entry["outcome"] == "forwarded":
             if record is not None and at.offset < self._journal.due:

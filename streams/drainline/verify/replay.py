@@ -11,6 +11,7 @@ from drainline.verify.ids import Ids
 from drainline.verify.records import Plain, home_of
 from drainline.verify.report import NO_FALSE_DRAINED, ONE_OUTCOME, ONE_WRITER, Place
 from drainline.verify.scopes import covers_session
+from drainline.verify.timers import Timers
 from drainline.verify.turn import Turn
 from drainline.verify.versions import Versions
 
@@ -30,7 +31,9 @@ class Replay:
     def __init__(self, partition: int, control: ControlLog, calls: Calls) -> None:
         self.partition, self._control, self._calls = partition, control, calls
         self.custody, self.ids, self.versions = Custody(), Ids(partition), Versions(control)
-        self.policy = control.policies[0]
+        self.policy, self.timers = control.policies[0], Timers()
+        self._taken: tuple[int, set[int]] = -1, set()
+        """The turn that last completed, and those that it took which have yet to."""
         self.position = 0
         self.highest_final = -1
         self.lost: list[list[int]] = []
@@ -189,12 +192,29 @@ class Replay:
             at.flag(ONE_WRITER, "home", found)
         turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
         turn.policy, turn.deferred = self.policy["version"], deferred
+        self.timers.check_admission(at, session, turn.turn_id)
         if fresh:
             self.ids.admit(at, turn, entry)
         self.add(turn)
         if not entry["held"]:
             self._let_in(at, turn)
         return fresh
+
+    def _on_arm(self, at: Place, writer: str, entry: Plain) -> None:
+        self.timers.arm(at, entry)
+
+    def _on_fire(self, at: Place, writer: str, entry: Plain) -> None:
+        session = entry["session"]
+        open_ids = [turn.turn_id for turn in self._queues.get(session, {}).values()]
+        timer = self.timers.fire(at, entry, open_ids)
+        if timer is not None and not timer.cancelled:
+            self._check_cordons(at, session, timer.traffic, f"Timer {entry['name']!r}", "fires")
+
+    def _on_revoke(self, at: Place, writer: str, entry: Plain) -> None:
+        self.timers.revoke(at, entry)
+
+    def _on_disarm(self, at: Place, writer: str, entry: Plain) -> None:
+        self.timers.disarm(at, entry)
 
     def _on_unhold(self, at: Place, writer: str, entry: Plain) -> None:
         turn = self.open.get(entry["offset"])
@@ -213,6 +233,8 @@ class Replay:
         turn = self.open[entry["offset"]]
         which = f"Input {turn.offset} of session {turn.session!r}"
         first = next(iter(self._queues[turn.session]))
+        if turn.offset in self._taken[1]:
+            at.flag(ONE_OUTCOME, "taken", f"{which} starts, though a turn that took it completed.")
         if first != turn.offset:
             at.flag(ONE_WRITER, "order", f"{which} starts while input {first} has no outcome.")
         elif turn.held:
@@ -238,7 +260,9 @@ class Replay:
             del self._queues[turn.session]
         # A keeper may not have read of a later upgrade.
         level = self._control.policies[min(turn.policy, self._control.version)]["level"]
-        check_finish(at, turn, entry["outcome"], level)
+        self._check_taken(at, turn, entry)
+        if entry["taken_by"] is None:
+            check_finish(at, turn, entry["outcome"], level)
         if level > 1:
             check_orphans(at, turn, entry)
         else:
@@ -249,15 +273,36 @@ class Replay:
         self.highest_final = max(self.highest_final, turn.offset)
         self.ids.finish(turn, entry)
 
+    def _check_taken(self, at: Place, turn: Turn, entry: Plain) -> None:
+        """Of a turn that has just ended."""
+        queue, (taker, owed) = self._queues.get(turn.session, {}), self._taken
+        head = next(iter(queue.values()), None)
+        if entry["taken_by"] is None:
+            wrong = head is not None and turn.offset in head.took
+            completes = entry["outcome"] == "completed"
+            self._taken = turn.offset, (turn.took & queue.keys() if completes else set())
+        else:
+            wrong = (entry["taken_by"], entry["outcome"]) != (taker, "completed")
+            wrong = wrong or turn.offset not in owed
+            owed.discard(turn.offset)
+        if wrong:
+            found = f"Input {turn.offset} ends without its taker, or with another turn."
+            at.flag(ONE_OUTCOME, "taken", found)
+
     def _on_image(self, at: Place, writer: str, entry: Plain) -> None:
         self._check_at_rest(at, entry["session"], "imported")
         if entry["used_at"] is not None:
             self.known.add(entry["session"])
         for seen in entry["seen"]:
             self.ids.learn(entry["session"], seen)
+        for timer in entry["timers"]:
+            self.timers.learn(entry["session"], timer)
 
     def _on_drop(self, at: Place, writer: str, entry: Plain) -> None:
         self._check_at_rest(at, entry["session"], "deleted")
+        if self.timers.sessions[entry["session"]]:
+            found = f"Session {entry['session']!r} is deleted while it has a timer."
+            at.flag(ONE_WRITER, "not-at-rest", found)
         self.known.discard(entry["session"])
 
     # An id that is forgotten too soon shows as `ran-twice`, once that matters.
@@ -292,21 +337,26 @@ class Replay:
         return True
 
     def _let_in(self, at: Place, turn: Turn) -> None:
-        stages = {NEW_TURNS}
-        if turn.session not in self.known:
-            stages.add(NEW_SESSIONS)
-        if turn.traffic is not None:
-            stages.add(f"traffic:{turn.traffic}")
-        for cordon in self.policy["cordons"]:
-            closed = stages.intersection(cordon["stages"])
-            if closed and covers_session(cordon["scope"], self.partition, turn.session):
-                found = (
-                    f"Input {turn.offset} of session {turn.session!r} is admitted, though "
-                    f"{cordon['id']} is acknowledged at stage {min(closed)}."
-                )
-                at.flag(NO_FALSE_DRAINED, "cordon", found)
+        self._check_cordons(at, turn.session, turn.traffic, f"Input {turn.offset}", "is admitted")
         turn.held = False
         self.known.add(turn.session)
+
+    def _check_cordons(
+        self, at: Place, session: str, traffic: str | None, what: str, verb: str
+    ) -> None:
+        stages = {NEW_TURNS}
+        if session not in self.known:
+            stages.add(NEW_SESSIONS)
+        if traffic is not None:
+            stages.add(f"traffic:{traffic}")
+        for cordon in self.policy["cordons"]:
+            closed = stages.intersection(cordon["stages"])
+            if closed and covers_session(cordon["scope"], self.partition, session):
+                found = (
+                    f"{what} of session {session!r} {verb}, though {cordon['id']} is acknowledged "
+                    f"at stage {min(closed)}."
+                )
+                at.flag(NO_FALSE_DRAINED, "cordon", found)
 
     def _check_policy(self, at: Place, policy: Plain) -> None:
         version, policies = policy["version"], self._control.policies
@@ -337,6 +387,6 @@ _BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkp
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
     *("Signal", "Cancel", "Lend", "Recall", "Image", "Drop", "Forget", "Served"),
-    *("Defer", "Yield"),
+    *("Defer", "Yield", "Arm", "Fire", "Revoke", "Disarm"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

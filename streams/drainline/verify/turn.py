@@ -1,7 +1,10 @@
 """What the journal has said of one turn. Results and signals' values are not kept."""
 
+import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from drainline.verify.records import Plain
 
 HAPPENED, NOT_HAPPENED, UNKNOWN = "happened", "not_happened", "unknown"
 PARKED, UNRESOLVED = "waiting", "needs_reconciliation"
@@ -63,6 +66,17 @@ class Turn:
     signals: dict[int, Signal] = field(default_factory=dict)
     """By input offset, until they answer a wait."""
 
+    took: set[int] = field(default_factory=set)
+    """The input offsets of the turns that it has taken."""
+    unsteered: set[str] | None = None
+    """What was over before it first took any."""
+
+    def note_step(self, step: Plain) -> None:
+        if step["id"].rpartition("/")[2].startswith("%take#") and step["result"].startswith("[["):
+            self.took |= {offset for offset, *_ in json.loads(step["result"])}
+            self.unsteered = set(self.over) if self.unsteered is None else self.unsteered
+        self.over[step["id"]] = step["error"] is None
+
     def unknown(self) -> list[str]:
         return [id for id, effect in self.effects.items() if effect.status == UNKNOWN]
 
@@ -70,6 +84,8 @@ class Turn:
         return f"{id}@{self.offset}"
 
     def take_over(self, earlier: "Turn") -> None:
-        """A retry may repeat what failed, and nothing else."""
+        """A retry may repeat what failed, and all but effects from a take on."""
         self.root, self.effects = earlier.root, earlier.effects
         self.over = {id: True for id, succeeded in earlier.over.items() if succeeded}
+        if earlier.unsteered is not None:
+            self.over = dict.fromkeys(self.over.keys() & {*earlier.unsteered, *self.effects}, True)

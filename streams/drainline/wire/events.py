@@ -39,7 +39,9 @@ def decode_completion(data: bytes | None) -> Completion:
 
 def encode_frontier(frontier: Frontier, format: str, schema_id: int | None = None) -> bytes:
     waits = frontier.backlog or frontier.limited or any(t.limit is not None for t in frontier.turns)
-    codec = _FRONTIER.at(2 if waits else levels.needed_by_tallies(frontier.tallies))
+    codec = _FRONTIER.at(
+        2 if waits or frontier.timers else levels.needed_by_tallies(frontier.tallies)
+    )
     if format == "avro":
         return codec.encode(frontier, schema_id)
     return jsonvalue.dumps(codec.stamped(codec.to_plain(frontier))).encode()

@@ -3,11 +3,15 @@
 import io
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from drainline.errors import DrainlineError, InvalidInput
 from drainline.protocol import jsonvalue, limits, tokens
-from drainline.protocol.entries import Image, SeenId
+from drainline.protocol.decide import timers
+from drainline.protocol.entries import Image, SeenId, Timer
+from drainline.protocol.events import SCHEDULE, Schedule
+from drainline.wire import turns
 from drainline.wire.events import decode_completion, encode_completion
 
 FORMAT = 2
@@ -43,6 +47,9 @@ def line(image: Image) -> bytes:
     }
     if image.orphans is not None:
         fields[_ORPHANS.encode()] = image.orphans
+    if image.timers:
+        in_order = sorted(image.timers, key=lambda timer: (timer.due, timer.order))
+        fields[b"timers"] = jsonvalue.dumps([*map(_exported, in_order)]).encode()
     return b"{%b}\n" % b",".join(b'"%b":%b' % field for field in fields.items())
 
 
@@ -109,7 +116,7 @@ def _check_opening(fields: dict[str, Any]) -> None:
 
 
 def _image(fields: dict[str, Any]) -> Image:
-    if odd := (fields.keys() - {_ORPHANS}) ^ _FIELDS:
+    if odd := (fields.keys() - {_ORPHANS, "timers"}) ^ _FIELDS:
         name = min(odd)
         raise InvalidInput(
             f"Its field {name!r:.60} is {'unknown' if name in fields else 'missing'}."
@@ -134,6 +141,12 @@ def _image(fields: dict[str, Any]) -> Image:
             raise InvalidInput(f"Its {_ORPHANS} are not as exported. Restore or remove them.")
         image.orphans = _value(orphans)
         limits.check_size(len(image.orphans), limits.MAX_ORPHANS, f"Its list of {_ORPHANS}")
+    if "timers" in fields:
+        listed = enumerate(_typed(fields, "timers", list, "a list"))
+        image.timers = [replace(_timer(each), order=order) for order, each in listed]
+        distinct = len({(timer.name, timer.recurs) for timer in image.timers})
+        if not len(image.timers) == distinct <= limits.MAX_TIMERS:
+            raise InvalidInput(f"It has a timer twice, or more than {limits.MAX_TIMERS:,}.")
     if fields["previous"] is not None:
         try:
             event = decode_completion(json.dumps(fields["previous"]).encode())
@@ -141,6 +154,25 @@ def _image(fields: dict[str, Any]) -> Image:
         except (DrainlineError, ArithmeticError, AttributeError, TypeError, ValueError):
             raise InvalidInput("Its previous is not a completion. Set it to null.") from None
     return image
+
+
+def _exported(timer: Timer) -> dict[str, Any]:
+    """When it is due, and the record that would set it."""
+    turn = replace(timers.turn_of(timer), turn_id=None if timer.recurs else timer.name)
+    sent = Schedule(timer.name, turn, timer.cron, timer.tz or "") if timer.cron else turn
+    return {"due": timer.due, **json.loads(turns.encode(sent, "json"))}
+
+
+def _timer(fields: Any) -> Timer:
+    if not isinstance(fields, dict):
+        raise InvalidInput("One of its timers is not an object.")
+    due = _time(fields.pop("due", None), "A timer's due")
+    if "cron" not in fields:
+        turn = turns.check(fields)
+        return timers.timer_of(limits.check_id(turn.turn_id, "timer's turn_id"), due, turn)
+    sent = turns.check_schedule(fields | {"kind": SCHEDULE})
+    assert sent.turn is not None
+    return replace(timers.timer_of(sent.name, due, sent.turn), cron=sent.cron, tz=sent.tz)
 
 
 def _is_orphan(value: Any) -> bool:

@@ -14,6 +14,7 @@ from drainline.protocol.entries import (
     Entry,
     Image,
     SeenId,
+    Timer,
     TurnPart,
 )
 from drainline.protocol.policy import AcceptedLoss, Cordon, Policy, Routing, Scope
@@ -22,7 +23,7 @@ from drainline.wire import avro
 
 _POLICY = (Policy, Cordon, Scope, AcceptedLoss, Routing)
 _JOURNAL = avro.load("journal")
-_BATCH = avro.Codec(_JOURNAL, (Batch, Change, SeenId, TurnPart, *get_args(Entry), *_POLICY))
+_BATCH = avro.Codec(_JOURNAL, (Batch, Change, SeenId, Timer, TurnPart, *get_args(Entry), *_POLICY))
 _HEAD = fastavro.parse_schema({**_JOURNAL, "fields": _JOURNAL["fields"][1:3]})
 _HEADERS = tuple(_BATCH.at(version).header for version in range(1, _BATCH.version + 1))
 _PARTITION = avro.load("partition")

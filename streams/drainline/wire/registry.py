@@ -50,6 +50,16 @@ async def register(
     return {topic: await registry.register(f"{topic}-value", texts[topic]) for topic in topics}
 
 
+async def register_turns(
+    registry: Registry | None, names: Names, settings: Settings, level: int
+) -> list[int]:
+    """An id for each version of a turn that the level has. Empty if turns are not to be framed."""
+    ids: list[int] = []
+    for version in range(1, level + 1):
+        ids += (await register(registry, names, settings, names.turns, version=version)).values()
+    return ids
+
+
 def value_of(record: Record) -> bytes | None:
     """A turn's value, with its frame if that came in a header. JSON needs none."""
     for name, frame in record.headers:

@@ -1,20 +1,25 @@
 """Records on the turns topic, which anyone may write in Avro or JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from drainline.errors import InvalidInput
 from drainline.ports import Headers
-from drainline.protocol import durations, jsonvalue, limits
+from drainline.protocol import cron, durations, jsonvalue, limits
 from drainline.protocol.events import (
     CANCEL,
     INTERRUPT,
     QUEUE,
     REJECT,
     RETRY,
+    SCHEDULE,
     SIGNAL,
     TURN,
+    UNSCHEDULE,
     Request,
+    Schedule,
     Submission,
 )
 from drainline.wire import avro, formats, registry
@@ -22,9 +27,17 @@ from drainline.wire import avro, formats, registry
 ORIGIN_HEADER = "drainline-origin"
 
 _TURN = avro.Codec(avro.load("turn"))
+_FIRST = _TURN.at(1)
 _JSON_TEXT = ("input", "metadata", "value")
+_OF_A_RUN = "input", "metadata", "ttl", "traffic", "if_busy", "handler"
+_LONGEST_NAME = 200
+"""Of a schedule. Its runs' ids add a time."""
+_TIMES = range(10**11, 10**13)
+"""Epoch ms, from 1973 on. A time in seconds is lower."""
 _FIELDS = {
-    TURN: ("turn_id", "input", "metadata", "ttl", "traffic", "if_busy"),
+    TURN: ("turn_id", *_OF_A_RUN, "delay", "at"),
+    SCHEDULE: ("name", "cron", "tz", *_OF_A_RUN),
+    UNSCHEDULE: ("name",),
     SIGNAL: ("turn_id", "name", "value", "wait_id"),
     CANCEL: ("turn_id",),
     RETRY: ("turn_id",),
@@ -67,7 +80,7 @@ def read_origin(headers: Headers) -> str | None:
 
 def decode(
     value: bytes | None, limit: int = limits.MAX_RECORD, schemas: registry.Schemas = None
-) -> Submission | Request:
+) -> Submission | Request | Schedule:
     """Read and check a record's value, or raise `UnreadableTurn`."""
     fields: Mapping[str, Any] = {}
     try:
@@ -76,6 +89,8 @@ def decode(
             limits.check_size(len(value or b""), limit, "The record")
         fields = _open(value, schemas)
         limits.check_size(len(value or b""), limit, "The record")
+        if _kind(fields) in (SCHEDULE, UNSCHEDULE):
+            return check_schedule(fields)
         return check(fields) if _kind(fields) == TURN else check_request(fields)
     except InvalidInput as error:
         try:
@@ -105,6 +120,16 @@ def check_request(fields: Mapping[str, Any]) -> Request:
     return request
 
 
+def check_schedule(fields: Mapping[str, Any]) -> Schedule:
+    _check_names(kind := _kind(fields), fields)
+    name = limits.check_id(fields.get("name") or "", "schedule's name", _LONGEST_NAME)
+    if kind == UNSCHEDULE:
+        return Schedule(name)
+    turn = check({field: fields[field] for field in _OF_A_RUN if field in fields})
+    tz = "UTC" if fields.get("tz") is None else fields["tz"]
+    return Schedule(name, turn, *cron.check(fields.get("cron"), tz))
+
+
 def check(fields: Mapping[str, Any]) -> Submission:
     """Check the fields of a turn, given as plain values."""
     _check_names(TURN, fields)
@@ -125,20 +150,31 @@ def check(fields: Mapping[str, Any]) -> Submission:
         if_busy,
     )
     limits.check_size(len(sent.metadata.encode()), limits.MAX_METADATA, "The metadata")
+    handler, delay, at = map(fields.get, ("handler", "delay", "at"))
+    if handler is not None:
+        sent.handler = limits.check_name(handler, "handler")
+    if delay is not None and at is not None:
+        raise InvalidInput("The turn has both `delay` and `at`. Give one.")
+    sent.delay_ms = None if delay is None else durations.to_ms(delay, "The delay")
+    sent.at = None if at is None else _time(at)
     return sent
 
 
-def encode(sent: Submission | Request, format: str, schema_id: int | None = None) -> bytes:
-    fields: dict[str, Any] = dict(vars(sent))
+def encode(
+    sent: Submission | Request | Schedule, format: str, schema_ids: Sequence[int] = ()
+) -> bytes:
+    """`schema_ids` are a registry's, for each version of the schema from the first on."""
+    version = 1
     if isinstance(sent, Submission):
-        ttl_ms = fields.pop("ttl_ms")
-        fields["ttl"] = None if ttl_ms is None else ttl_ms / 1000
-        fields["metadata"] = None if sent.metadata == "{}" else sent.metadata
-        fields["if_busy"] = None if sent.if_busy == QUEUE else sent.if_busy
-    elif sent.kind != SIGNAL:
-        del fields["value"]
+        fields, version = _fields_of(sent), 1 + sent.needs_format_2
+    elif isinstance(sent, Schedule):
+        run = {**_fields_of(sent.turn), "cron": sent.cron, "tz": sent.tz} if sent.turn else {}
+        fields, version = {"kind": sent.kind, "name": sent.name, **run}, 2
+    else:
+        fields = {k: v for k, v in vars(sent).items() if k != "value" or sent.kind == SIGNAL}
     if format == "avro":
-        data = _TURN.encode(fields, schema_id)
+        schema_id = schema_ids[version - 1] if version <= len(schema_ids) else None
+        data = _TURN.at(version).encode(fields, schema_id)
     else:
         data = to_json({k: v for k, v in fields.items() if v is not None}, _JSON_TEXT)
     limits.check_size(len(data), limits.MAX_RECORD, "The turn")
@@ -152,6 +188,31 @@ def to_json(fields: Mapping[str, Any], json_text: tuple[str, ...]) -> bytes:
         for name, value in fields.items()
     )
     return f"{{{','.join(parts)}}}".encode()
+
+
+def _fields_of(sent: Submission) -> dict[str, Any]:
+    fields: dict[str, Any] = dict(vars(sent))
+    for name in ("ttl", "delay"):
+        ms = fields.pop(f"{name}_ms")
+        fields[name] = None if ms is None else ms / 1000
+    fields["metadata"] = None if sent.metadata == "{}" else sent.metadata
+    fields["if_busy"] = None if sent.if_busy == QUEUE else sent.if_busy
+    return fields
+
+
+def _time(given: object) -> int:
+    at = given
+    if isinstance(at, str):
+        with suppress(ValueError):
+            at = datetime.fromisoformat(at.strip().upper())
+    if isinstance(at, datetime) and at.utcoffset() is not None:
+        at = cron.epoch_ms(at)
+    if type(at) is not int or at not in _TIMES:
+        raise InvalidInput(
+            f"at is {given!r:.80}. Give a time with its zone, such as 2030-01-31T09:00+01:00, "
+            "or epoch milliseconds."
+        )
+    return at
 
 
 def _kind(fields: Mapping[str, Any]) -> str:
@@ -178,7 +239,8 @@ def _open(value: bytes | None, schemas: registry.Schemas) -> Mapping[str, Any]:
         if not isinstance(fields, dict):
             raise InvalidInput('The record is not a JSON object. Send it as {"input": ...}.')
         return fields
-    plain = _TURN.decode(value) if framed is None else framed
+    codec = _FIRST if value.startswith(_FIRST.header) else _TURN
+    plain = codec.decode(value) if framed is None else framed
     given = {name: item for name, item in plain.items() if item is not None}
     for name in given.keys() & _JSON_TEXT:
         if not isinstance(given[name], str | bytes):

@@ -26,7 +26,7 @@ def load_pool(target: str) -> Pool:
         pools = [name for name, value in vars(module).items() if isinstance(value, Pool)]
         remedy = f"Try {location}:{pools[0]}." if pools else "Define one with drainline.Pool."
         raise InvalidInput(f"{location} has no Pool named {attribute!r}. {remedy}")
-    pool.require_handler()
+    pool.require_handlers()
     return pool
 
 

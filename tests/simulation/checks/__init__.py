@@ -9,6 +9,7 @@ from tests.simulation.checks import (
     outcomes,
     replays,
     signals,
+    timers,
     waiting,
     writers,
 )
@@ -39,6 +40,7 @@ def check(world, finished):
     drains.check(history, books)
     levels.check(history, settings)
     waiting.check(history, settings, books, topics)
+    timers.check(history, settings, books, topics, finished)
     if not settings.rollouts and history.counts["offer"] + history.counts["loan"]:
         history.breach("needless loan", "The pool has one version.")
     if not history.breaches:

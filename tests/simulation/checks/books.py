@@ -4,7 +4,7 @@ The fold shrugs off an entry whose writer had no right to it. Here that is a bre
 and other announcements may lose a race. A new kind of entry needs an `on_` method.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class Turn:
     root: int
     """Where it was first sent, if it is a retry."""
     deferred: bool = False
+    taken: bool = False
     limit: str | None = None
     life: int = 0
     """How often its session had been deleted."""
@@ -61,6 +62,14 @@ class Turn:
     marks: list[Mark] = field(default_factory=list, repr=False)
 
 
+@dataclass
+class Delay:
+    source: int
+    read_as: float = NEVER
+    """The input offset of the record that it sent."""
+    revoked: bool = False
+
+
 class Books:
     def __init__(self, history, partition, max_attempts):
         self.history, self.partition, self._max_attempts = history, partition, max_attempts
@@ -71,8 +80,13 @@ class Books:
         self.turns, self.open = {}, {}
         self.outcomes = {}
         """By input offset: the outcome, and the journal record that holds it."""
+        self.cold, self._warming = [], False
+        """From when to when nobody served, because a cordon cut a successor's loading short."""
         self.read_at = {}
         """By input offset: when the owner accounted for it."""
+        self.delays, self.schedules = {}, set()
+        self.fired, self.unscheduled = [], defaultdict(list)
+        """The tick, the session and the id of each turn that a timer sent; ticks, by session."""
         self.acts = []
         """Each use of an owner's or a holder's right: the tick, the process and the entry."""
         self.pictures = [(-1, -1, self._picture())]
@@ -118,7 +132,9 @@ class Books:
         for replaced in dict.fromkeys([self.owner, entry.fenced]):
             if replaced is not None:
                 self._oust(replaced)
-        self.owner, self.epoch = self._writer, entry.epoch
+        self.owner, self.epoch, self._warming = self._writer, entry.epoch, False
+        if self.cold:
+            self.cold[-1][1] = min(self.cold[-1][1], self._write.time)
         self.keepers = {s: keeper for s, keeper in self.keepers.items() if keeper != self._writer}
         self.offering.discard(self._writer)
         self._act(entry)
@@ -129,12 +145,16 @@ class Books:
         if self._as_owner(entry):
             self.keepers = dict.fromkeys(entry.keeps, self._writer) | self.keepers
             self.owner = self._writer if self._goes_on(entry) else None
+            if self._warming and self.cordons and not entry.more:
+                self.cold.append([self._write.time, NEVER])
             self.history.counts["kept session"] += len(entry.keeps)
 
     def on_yield(self, entry):
+        self._warming = True
         self.history.counts["yield"] += self._as_owner(entry)
 
     def on_relieve(self, entry):
+        self._warming = False
         self.history.counts["relieved owner"] += 1
 
     def on_return(self, entry):
@@ -295,15 +315,19 @@ class Books:
 
     def _let_in(self, turn):
         turn.admitted = self._write.tick
+        for cordon in self._cordons_against(turn.session, turn.traffic):
+            self._breach("admitted past a cordon", f"admits {turn.offset} under {cordon.id}")
+
+    def _cordons_against(self, session, traffic):
         for cordon in self.cordons:
             scope = cordon.scope
             if (
-                {"new-turns", f"traffic:{turn.traffic}"}.intersection(cordon.stages)
+                {"new-turns", f"traffic:{traffic}"}.intersection(cordon.stages)
                 and scope.kind not in ("worker", "version")
-                and scope.name in (None, turn.session)
+                and scope.name in (None, session)
                 and self.partition in (scope.partitions or [self.partition])
             ):
-                self._breach("admitted past a cordon", f"admits {turn.offset} under {cordon.id}")
+                yield cordon
 
     def on_dismiss(self, entry):
         if self._as_owner(entry):
@@ -316,6 +340,41 @@ class Books:
         if self._as_owner(entry) and entry.offset in self.open:
             turn = self.open[entry.offset]
             turn.cancelled, turn.cancelled_at = True, min(turn.cancelled_at, self._write.tick)
+
+    # Timers.
+
+    def on_arm(self, entry):
+        if self._as_owner(entry) and entry.timer.recurs:
+            self.schedules.add((entry.session, entry.timer.name))
+        elif (
+            self.delays.setdefault((entry.session, entry.timer.name), new := Delay(entry.source))
+            is not new
+        ):
+            self._breach("delayed turn not run once", f"sets {entry.timer.name} again")
+
+    def on_fire(self, entry):
+        delay = self.delays.get((entry.session, entry.name))
+        kind = (
+            "delayed turn fired" if delay else "scheduled run" if entry.turn_id else "skipped run"
+        )
+        self.history.counts[kind] += self._as_owner(entry)
+        if entry.turn_id is not None:
+            self.fired.append((self._write.tick, entry.session, entry.turn_id))
+        if not (delay and delay.revoked) and any(self._cordons_against(entry.session, None)):
+            self._breach("fired past a cordon", f"fires {entry.name} of {entry.session}")
+
+    def on_revoke(self, entry):
+        self._as_owner(entry)
+        self.delays[entry.session, entry.name].revoked = True
+        in_transit = any(fired[1:] == (entry.session, entry.name) for fired in self.fired)
+        self.history.counts["cancelled in transit" if in_transit else "cancelled timer"] += 1
+
+    def on_disarm(self, entry):
+        if self._as_owner(entry) and entry.recurs:
+            self.schedules.remove((entry.session, entry.name))
+            self.unscheduled[entry.session].append(self._write.tick)
+        else:
+            self.delays[entry.session, entry.name].read_as = entry.source
 
     # Upkeep.
 
@@ -430,7 +489,9 @@ class Books:
                 UNFIT.encode() in entry.event or not turn.attempt
             )
             self.history.counts["input refused after the start"] += unfit
-            if entry.outcome in ("completed", "failed") and not (turn.running_in or unfit):
+            turn.taken = entry.taken_by is not None
+            ran = turn.running_in or unfit or turn.taken
+            if entry.outcome in ("completed", "failed") and not ran:
                 self._breach("broken run", f"ends {turn}, whose session was elsewhere meanwhile")
             self.history.counts[f"{entry.outcome} at a deadline"] += entry.drain is not None
             self._require_known(turn, "ends")
@@ -494,6 +555,7 @@ class Books:
             "open": len(self.open) - held,
             "held": held - backlog,
             "backlog": backlog,
+            "timers": len(self.schedules) + sum(d.read_as == NEVER for d in self.delays.values()),
             "limited": dict(Counter(turn.limit for turn in self.open.values() if turn.limit)),
             "gaps": [offset for offset in self.open if offset < highest],
             "lost": self.unaccepted,

@@ -58,6 +58,8 @@ def check_orphans(history, books, topics):
     for _, event in sorted(events, key=lambda pair: (pair[0].tick, pair[0].offset)):
         if (turn := books[event.partition].turns.get(event.offset)) is None:
             continue
+        if turn.taken:
+            continue
         known = orphans[event.session, turn.life]
         if event.outcome == "completed":
             expected = [key for key, root in known.items() if root != turn.root]

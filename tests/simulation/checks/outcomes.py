@@ -29,6 +29,7 @@ class Sent:
             self.turn, self.kind = turn, turn.get("kind", "turn")
         except (AttributeError, LookupError, TypeError, ValueError):
             pass
+        self.by_a_timer = self.by_a_turn and "timed" in self.script
         self.at_home = not self.session or home(self.session, partitions) == write.partition
 
     def is_for(self, turn):
@@ -96,7 +97,9 @@ def check(history, settings, books, topics, finished):
             history.breach("not one outcome", f"{place}: {outcome=}, {lost=}")
         published = [(e.outcome, w.tick) for w, e in topics.completions.get(place, ())]
         published += [("forwarded", w.tick) for w in copies[b"%d:%d" % place]]
-        if published != ([] if outcome in (None, "delivered") else [(outcome, write.tick)]):
+        if published != (
+            [] if outcome in (None, "delivered", "delayed") else [(outcome, write.tick)]
+        ):
             journal = write and (outcome, write.tick)
             history.breach("journal and completions differ", f"{place}: {journal}, {published}")
         if outcome and outcome not in _possible(sent, books[partition], settings, topics):
@@ -109,7 +112,12 @@ def _possible(sent, books, settings, topics):
         return ["forwarded"]
     if sent.kind is None:
         return ["rejected"]
-    offset = sent.write.offset
+    if sent.kind in ("schedule", "unschedule"):
+        return ["delivered", *["rejected"] * (sent.kind == "unschedule")]
+    offset, timer = sent.write.offset, books.delays.get((sent.session, sent.turn["turn_id"]))
+    if timer and timer.source <= offset < timer.read_as:
+        others = {"turn": "duplicate", "cancel": "delivered"}
+        return ["delayed" if offset == timer.source else others.get(sent.kind, "rejected")]
     named = [turn for turn in books.turns.values() if turn.offset < offset and sent.is_for(turn)]
     own, write = books.outcomes[offset]
     if sent.kind == "turn" and named and own != "duplicate":
@@ -136,6 +144,8 @@ def _possible(sent, books, settings, topics):
     possible = ["cancelled"] * turn.cancelled
     if topics.inputs[books.partition, turn.root].script.get("picky"):
         possible.append("failed" if turn.attempt or turn.root != offset else "rejected")
+    if turn.taken:
+        return ["completed"]
     if not turn.attempt:
         return possible + ["expired"] * (deadline or "ttl" in sent.turn)
     told = any((c.then, c.session, c.offset) == ("abort", turn.session, offset) for c in commands)

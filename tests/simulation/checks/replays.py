@@ -30,12 +30,14 @@ def check(history, books, topics, records):
     sends = {}
     for found in topics.completions.values():
         for write, event in found:
-            if event.outcome == "completed":
+            if event.outcome == "completed" and "taken_by" not in event.annotations:
                 sends |= _check_output(history, write, event, records)
                 _check_path(history, books[event.partition], event)
             elif "ReplayMismatch" in (event.error or "") and not _may_stop(history, books, event):
                 history.breach("replay stopped", f"#{write.tick} {event.error}")
-    made = [(s.number, s.write.tick) for s in topics.inputs.values() if s.by_a_turn]
+    made = [
+        (s.number, s.write.tick) for s in topics.inputs.values() if s.by_a_turn and not s.by_a_timer
+    ]
     if sorted(made) != sorted(sends.items()):
         history.breach("wrong send", f"Turns sent {made}, and completed ones meant {sends}")
 

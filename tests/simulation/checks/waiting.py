@@ -1,6 +1,6 @@
 """Nobody waits for a stranger, and small troubles stay small. Storms promise only safety."""
 
-from tests.simulation.workload import QUICK_SESSIONS, SESSIONS, tenant_of
+from tests.simulation.workload import QUICK_SESSIONS, SESSIONS, SLOW_LOAD, tenant_of
 
 QUICK = 1.5
 """Seconds: a few handovers and hook exits, and well below a lease or a slow turn."""
@@ -34,8 +34,14 @@ def _reading(history, books, topics):
     """Whatever the slots are doing, so that a cancel or a signal passes any backlog."""
     for (partition, offset), sent in topics.inputs.items():
         read = books[partition].read_at.get(offset, history.loop.time())
-        if read - sent.write.time > QUICK:
+        if _waited(books[partition], sent.write.time, read) > QUICK:
             history.breach("read late", f"#{sent.write.tick} took {read - sent.write.time:.3f}s")
+
+
+def _waited(books, since, until):
+    """Without the time that a successor still needed for loading when a deadline came."""
+    cold = (min(until, end, start + SLOW_LOAD) - max(since, start) for start, end in books.cold)
+    return until - since - sum(max(each, 0) for each in cold)
 
 
 def _latency(history, books, topics):
@@ -44,7 +50,8 @@ def _latency(history, books, topics):
         if sent.session not in QUICK_SESSIONS or (turn and turn.was_held):
             continue
         _, write = books[partition].outcomes.get(offset, (None, None))
-        waited = (write.time if write else history.loop.time()) - sent.write.time
+        ended = write.time if write else history.loop.time()
+        waited = _waited(books[partition], sent.write.time, ended)
         history.counts["timed quick turn"] += 1
         if waited > QUICK:
             history.breach("waited for a stranger", f"#{sent.write.tick} took {waited:.3f}s")

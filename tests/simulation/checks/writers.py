@@ -16,7 +16,7 @@ def _counters(history, books, topics):
     before = defaultdict(list)
     for place in sorted(topics.completions):
         for write, event in topics.completions[place]:
-            if event.outcome != "completed":
+            if event.outcome != "completed" or "taken_by" in event.annotations:
                 continue
             turn = books[event.partition].turns.get(event.offset)
             run, seen = history.runs[event.output["run"]], before[event.session, turn and turn.life]

@@ -7,6 +7,7 @@ from tests.simulation.sabotage import (
     protocol,
     replays,
     strangers,
+    timers,
     upkeep,
     versions,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "protocol",
     "replays",
     "strangers",
+    "timers",
     "upkeep",
     "versions",
 ]

@@ -100,7 +100,7 @@ def claim_ignores_the_policy(patch):
     patch.setitem(fold._RULES, Claim, claim)
 
 
-@caught_as("not the holder", seed=6, plans=0)
+@caught_as("not the holder", seed=30, plans=0)
 def owner_expires_a_keepers_turn(patch):
     def review(real, self, replica, sessions=None):
         real(self, replica, sessions)

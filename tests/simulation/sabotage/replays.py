@@ -19,6 +19,6 @@ def replay_runs_a_call_that_was_cut(patch):
     sabotage.results_in_any_order(patch)
 
 
-@caught_as("verify: rejected-late", seed=8, plans=0.9)
+@caught_as("verify: rejected-late", seed=3, plans=0.9)
 def started_turn_is_rejected(patch):
     patch.setattr(turns, "on_unfit_input", lambda _, why: Ending("rejected", why))

@@ -29,7 +29,7 @@ def pins_are_ignored(patch):
     wrap(patch, versions, "version_for", version_for)
 
 
-@caught_as("verify: wrong-version", seed=38, rollouts=True, pin="turn", replays=False, plans=0.9)
+@caught_as("verify: wrong-version", seed=5, rollouts=True, pin="turn", replays=False, plans=0.9)
 def any_version_replays(patch):
     def successor(state, contents, turn):
         target = state.policy.routing and state.policy.routing.version_for(turn.session)

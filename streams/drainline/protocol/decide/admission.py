@@ -1,6 +1,7 @@
 """What becomes of a turn that the owner has read."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from drainline.protocol import levels, limits
@@ -22,6 +23,8 @@ class Arrival:
     origin: str | None = None
     slots: int = 0
     """How many turns of the partition may be running or about to. The caps leave those out."""
+    of_a_timer: bool = False
+    """Its sender was told long ago that it would run, so a cordon holds it and does not reject."""
 
 
 @dataclass
@@ -87,7 +90,7 @@ def _enqueue(
     session, sent = arrival.session, arrival.submission
     cordons = _cordons_against(state, contents, session, sent.traffic)
     for cordon in cordons:
-        if cordon.reject:
+        if cordon.reject and not arrival.of_a_timer:
             return Refusal(
                 f"Cordon {cordon.id} on {cordon.scope} rejects this turn. "
                 "Send it again after `drainline uncordon`."
@@ -110,6 +113,7 @@ def _enqueue(
         sent.traffic,
         None if sent.ttl_ms is None else now + sent.ttl_ms,
         arrival.origin,
+        handler=sent.handler,
     )
 
 
@@ -129,7 +133,7 @@ def unhold(state: PartitionState, contents: Contents, session: str) -> list[Unho
 
 def from_backlog(state: PartitionState, contents: Contents, turn: OpenTurn) -> Admit | None:
     """For a session's oldest open turn. None while a cordon blocks it, even one that rejects."""
-    if _cordons_against(state, contents, turn.session, turn.traffic):
+    if is_cordoned(state, contents, turn.session, turn.traffic):
         return None
     named = turn.offset, turn.session, turn.turn_id, turn.admitted_at
     return Admit(
@@ -142,6 +146,18 @@ def room(state: PartitionState, spare: int = 0) -> int:
     most, bytes_left = limits.MAX_WAITING_IN_PARTITION, limits.MAX_INDEX_BYTES - state.weight
     by_bytes = (bytes_left + spare * _HEAVIEST_TURN) * most / limits.MAX_INDEX_BYTES
     return min(most + spare - len(state.turns), math.ceil(by_bytes))
+
+
+def is_cordoned(
+    state: PartitionState, contents: Contents, session: str, traffic: str | None
+) -> bool:
+    return bool(_cordons_against(state, contents, session, traffic))
+
+
+def unknown_handler(name: str | None, known: Collection[str | None]) -> str:
+    named = ", ".join(sorted(each for each in known if each)) or "none"
+    lacks = "no unnamed handler" if name is None else f"no handler {name!r}"
+    return f"The pool has {lacks}. Its named ones: {named}. Correct `handler`, or deploy that one."
 
 
 def _cordons_against(

@@ -9,7 +9,14 @@ from drainline.protocol.contents import Contents
 from drainline.protocol.decide import orphans
 from drainline.protocol.decide.turns import Ending, Handoff, Pause, Verdict
 from drainline.protocol.entries import Dismiss, Finish, Interrupt, Park, Unresolved, Wait
-from drainline.protocol.events import FAILED, NEEDS_RECONCILIATION, REJECTED, WAITING, Completion
+from drainline.protocol.events import (
+    COMPLETED,
+    FAILED,
+    NEEDS_RECONCILIATION,
+    REJECTED,
+    WAITING,
+    Completion,
+)
 from drainline.protocol.jsonvalue import Raw
 from drainline.protocol.state import RUNNING, OpenTurn, PartitionState
 from drainline.protocol.trace import Trace, wait_id
@@ -57,6 +64,15 @@ class Outcomes:
             waits, until, seen = verdict.waits, verdict.until, verdict.signals_seen
             return Park(turn.offset, now, waits, until, seen, annotations, verdict.limit), None
         return self._finish(turn, verdict, now, trace, annotations)
+
+    def of_taken(self, turn: OpenTurn, by: OpenTurn, now: int) -> tuple[Finish, Event]:
+        """It changes nothing in its session: not even `previous`, or the list of orphans."""
+        annotations = Raw(jsonvalue.dumps({"taken_by": by.turn_id}))
+        event = self._turn_event(turn, COMPLETED, now, "", annotations=annotations)
+        at = event.completion.finished_at
+        entry = Finish(turn.offset, COMPLETED, at, at + self.dedup_window_ms, taken_by=by.offset)
+        entry.chunks_since, entry.chunks_end = turn.chunks_since, 0
+        return entry, event
 
     def of_wait(self, turn: OpenTurn, wait: Wait, now: int) -> Event:
         """For a wait that was just written."""

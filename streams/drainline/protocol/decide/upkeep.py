@@ -9,6 +9,7 @@ from drainline.protocol import levels, limits, tokens
 from drainline.protocol.cells import Head
 from drainline.protocol.contents import Contents
 from drainline.protocol.decide.admission import Refusal
+from drainline.protocol.decide.timers import fits
 from drainline.protocol.entries import Drop, Image
 from drainline.protocol.evidence import some
 from drainline.protocol.homes import home
@@ -46,7 +47,7 @@ def expire(
 ) -> Drop | None:
     head = contents.head(session)
     idle = head is not None and head.used_at <= used_before and not _busy(state, contents, session)
-    return Drop(session) if idle else None
+    return Drop(session) if idle and not _timed(contents, session) else None
 
 
 def carry_out(
@@ -73,8 +74,9 @@ def carry_out(
     except InvalidInput as error:
         return Refusal(str(error))
     if any(levels.needed_by(image) > state.policy.level for image in images):
-        return Refusal(levels.refusal("A list of orphaned effects", state.policy.level))
-    if any(image.size() > room for image in images):
+        return Refusal(levels.refusal("A timer or a list of orphaned effects", state.policy.level))
+    too_large = any(not fits(timer, room) for image in images for timer in image.timers)
+    if too_large or any(image.size() > room for image in images):
         return Refusal("One value is too large for the journal's max.message.bytes. Raise it.")
     return take_in(state, contents, session, images, now)
 
@@ -82,9 +84,8 @@ def carry_out(
 def delete(state: PartitionState, contents: Contents, session: str) -> list[Drop] | Refusal:
     if not contents.knows(session):
         return Refusal("There is no such session. Check its id with `drainline turns`.")
-    return _busy(state, contents, session) or (
-        [Drop(session)] if contents.has_data(session) else []
-    )
+    refusal = _busy(state, contents, session) or _timed(contents, session)
+    return refusal or ([Drop(session)] if contents.has_data(session) else [])
 
 
 def take_in(
@@ -99,12 +100,22 @@ def take_in(
         if _same(contents, session, head, images):
             return []
         return Refusal("The pool has another session of this id. Delete that one first.")
+    if own := contents.timers.of(session):
+        given = [timer for image in images for timer in image.timers]
+        bare = all(image.used_at is None for image in images)
+        if bare and len(own) == len(given) and all(timer in own for timer in given):
+            return []
+        return Refusal("The pool has timers for a session of this id. Cancel those first.")
     new = [
         replace(i, seen=[s for s in i.seen if not contents.seen(session, s.turn_id, now)])
         for i in images
     ]
     outranked = all(state.generation >= tokens.generation_above(image.token) for image in new)
-    return [] if outranked and all(i.used_at is None and not i.seen for i in new) else new
+    return (
+        []
+        if outranked and all(i.used_at is None and not (i.seen or i.timers) for i in new)
+        else new
+    )
 
 
 def _same(contents: Contents, session: str, head: Head, images: list[Image]) -> bool:
@@ -126,6 +137,12 @@ def _busy(state: PartitionState, contents: Contents, session: str) -> Refusal | 
         return Refusal(f"It has {some(count, 'open turn')}. Cancel or finish them first.")
     if session in state.keepers:
         return Refusal("Another worker still has its hook open. Try again in a moment.")
+    return None
+
+
+def _timed(contents: Contents, session: str) -> Refusal | None:
+    if count := contents.timers.usage(session)[0]:
+        return Refusal(f"It has {some(count, 'timer')}. Cancel or unschedule them first.")
     return None
 
 

@@ -1,10 +1,10 @@
 """One run of a handler, as the journal knows it. It can outlive the writer that started it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from drainline.protocol import levels, tokens
+from drainline.protocol import levels, steering, tokens
 from drainline.protocol.decide import ownership, suspects, waits
 from drainline.protocol.decide.turns import Verdict
 from drainline.protocol.engine.agenda import Agenda
@@ -39,12 +39,24 @@ class Attempt:
         """Unlike the turn's own flag, never set by a cancel that could be lost without it."""
         self.level = replica.state.policy.level
         """It keeps to the level that it began at, so that its record is of one kind."""
+        self.handler = replica.contents.handler(turn)
         self.marks: list[Mark] = []
         self._agenda, self._generation = agenda, replica.state.generation
         self._earlier = replica.contents.count_marks(turn)
 
     def signals(self) -> list[Signal]:
         return waits.signals(self.replica.contents, self.turn, self.replica.fresh_signals)
+
+    def takeable(self, now: int) -> Iterator[tuple[OpenTurn, str, str]]:
+        """The turns that it may take, each with its input and its metadata."""
+        replica, contents = self.replica, self.replica.contents
+        already = steering.taken(contents.marks(self.turn))
+        for each in steering.may_take(
+            replica.state, self.turn, already, replica.committed_below, now
+        ):
+            if contents.handler(each) != self.handler:
+                return
+            yield each, *contents.input(each)
 
     def start(self) -> None:
         start = Start(self.turn.offset, self.number, self._agenda.now)

@@ -69,7 +69,10 @@ class Backlog:
         if self.replica.state.policy.level == levels.FIRST or self._may_enter(entry):
             self.replica.write(entry)
             self._admitted(self.replica, entry)
-            return
+        else:
+            self.defer(entry)
+
+    def defer(self, entry: Admit) -> None:
         entry.held = False
         self.replica.write(Defer(entry))
         self._note(entry.offset, entry.session, entry.expires_at)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from drainline.protocol import steering
 from drainline.protocol.decide import suspects, turns, versions, waits
 from drainline.protocol.engine.agenda import Agenda, Routine, Steps
 from drainline.protocol.engine.assignment import Assignment
@@ -50,6 +51,8 @@ class Deadlines:
         if self.replica.state.policy.cordons_of(turn.version):
             self.move(turn)
         verdict = self._verdict(turn, attempt is not None)
+        if verdict is not None and self._is_taken(turn):
+            return False
         if verdict is None:
             self.watch(turn)
             if attempt is not None:
@@ -57,8 +60,19 @@ class Deadlines:
         elif attempt is not None:
             attempt.stop(verdict)
         else:
-            self.replica.conclude(turn, verdict)
+            self.conclude(turn, verdict)
         return verdict is not None
+
+    def conclude(self, turn: OpenTurn, verdict: turns.Verdict) -> None:
+        taken = self.replica.taken_by(turn)
+        self.replica.conclude(turn, verdict)
+        self.look_at(taken)
+
+    def look_at(self, taken: Iterable[OpenTurn]) -> None:
+        """After the turn that took these has stopped. A cancel or a deadline may have waited."""
+        for each in taken:
+            if each.offset in self.replica.state.turns:
+                self.enforce(each, None)
 
     def next_turn(self, session: str) -> OpenTurn | None:
         """The turn that could start now. A pin that a drain has aborted is lifted first."""
@@ -98,13 +112,21 @@ class Deadlines:
             or (versions.handoff(state, contents, turn) if running else None)
         )
 
+    def _is_taken(self, turn: OpenTurn) -> bool:
+        """A handler has seen it, so it ends with that turn, or is judged once that has ended."""
+        state = self.replica.state
+        head = state.head(turn.session)
+        if head is None or head is turn or all(t is not turn for t in steering.behind(state, head)):
+            return False
+        return any(each is turn for each in self.replica.taken_by(head))
+
     def _resolve(self, turn: OpenTurn) -> bool:
         replica, verdicts = self.replica, self._assignment.control.verdicts
         results, ending = turns.on_verdicts(turn, replica.contents.trace(turn), verdicts)
         for result in results:
             replica.write(result)
         if ending is not None:
-            replica.conclude(turn, ending)
+            self.conclude(turn, ending)
         return ending is not None
 
     def _sweep(self) -> None:

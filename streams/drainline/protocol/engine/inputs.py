@@ -1,13 +1,13 @@
 """What the engine is given: its settings, a disk, and records that the runtime has decoded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from drainline.protocol.contents import Contents
 from drainline.protocol.decide.upkeep import Growth
 from drainline.protocol.entries import Batch, Entry, Image
-from drainline.protocol.events import Completion, Request, Submission
+from drainline.protocol.events import Completion, Request, Schedule, Submission
 from drainline.protocol.identity import Identity
 from drainline.protocol.orders import Order
 from drainline.protocol.state import PartitionState
@@ -31,6 +31,8 @@ class Setup:
     encode: Callable[[Completion], bytes]
     tenant_of: Callable[[str], str] = str
     tenant_concurrency: int | None = None
+    handlers: Collection[str | None] = (None,)
+    """Their names."""
 
 
 class Snapshot(NamedTuple):
@@ -75,7 +77,7 @@ class Input(NamedTuple):
     timestamp: int
     session: str
     """Empty if the key names none."""
-    sent: Submission | Request | Unreadable
+    sent: Submission | Request | Schedule | Unreadable
     size: int = 0
     origin: str | None = None
     traceparent: str | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from drainline.protocol import levels, limits
 from drainline.protocol.cells import Seen
-from drainline.protocol.decide import admission, backlog, loans, requests
+from drainline.protocol.decide import admission, backlog, loans, requests, timers, versions
 from drainline.protocol.decide.admission import Arrival, Refusal
 from drainline.protocol.engine.agenda import Routine, Steps
 from drainline.protocol.engine.backlog import Backlog
@@ -13,17 +13,32 @@ from drainline.protocol.engine.inputs import STRIDE, Input, Stride, Unreadable
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import Feed, Topic
 from drainline.protocol.engine.replica import Replica
-from drainline.protocol.entries import Admit, Beat, Cancel, Dismiss, Intake, Lost, Signal
+from drainline.protocol.entries import (
+    Admit,
+    Arm,
+    Beat,
+    Cancel,
+    Disarm,
+    Dismiss,
+    Intake,
+    Lost,
+    Revoke,
+    Signal,
+    Timer,
+)
 from drainline.protocol.events import (
+    DELAYED,
     DELIVERED,
     DUPLICATE,
     FORWARDED,
     INTERRUPT,
+    NOT_YET_DUE,
     REJECT,
     REJECTED,
     RETRY,
     TURN,
     Request,
+    Schedule,
     Submission,
 )
 from drainline.protocol.homes import home
@@ -42,6 +57,7 @@ class InputReader(Routine):
         self._process, self._replica, self._agenda = process, replica, process.agenda
         self._scheduler, self._slots = process.scheduler, process.setup.concurrency + STRIDE
         self._backlog, self._overfull = deferred, False
+        replica.committed_below = replica.state.position
 
     def _take(self) -> Steps[None]:
         replica, state, stride = self._replica, self._replica.state, self.stride
@@ -60,7 +76,8 @@ class InputReader(Routine):
                 "deleted before it was read. Raise the topic's retention, then acknowledge the "
                 "loss with `drainline accept-loss`.",
             )
-        replica.write((Lost if stride.lost else Intake)(state.position, stride.end))
+        entry = (Lost if stride.lost else Intake)(state.position, stride.end)
+        replica.write(entry, lambda _: setattr(replica, "committed_below", stride.end))
         self.stride = None
         self._agenda.ready.read_on.append(Feed(Topic.TURNS, state.partition))
 
@@ -97,7 +114,7 @@ class InputReader(Routine):
 
     def _at_risk(self, record: Input) -> bool:
         state, contents, sent = self._replica.state, self._replica.contents, record.sent
-        return not isinstance(sent, Unreadable) and requests.could_be_wronged(
+        return isinstance(sent, Submission | Request) and requests.could_be_wronged(
             state, contents, record.session, sent, self._agenda.now
         )
 
@@ -107,8 +124,12 @@ class InputReader(Routine):
             return
         if isinstance(sent, Unreadable):
             self._reject(record, sent.kind, sent.reason, sent.turn_id)
+        elif isinstance(sent, Schedule):
+            self._reschedule(record, sent)
         elif isinstance(sent, Submission):
-            self._admit(record, sent)
+            self._submit(record, sent)
+        elif timer := self._timer(record, sent.turn_id):
+            self._set(record, sent.kind, timers.deliver(record.session, timer, sent, record.offset))
         elif sent.kind == RETRY:
             self._retry(record, Submission("", sent.turn_id))
         else:
@@ -125,30 +146,98 @@ class InputReader(Routine):
         replica.commits.next.strays.append((replica.partition, place, record))
         return True
 
-    def _admit(self, record: Input, sent: Submission) -> None:
+    def _submit(self, record: Input, sent: Submission) -> None:
+        timer = self._timer(record, sent.turn_id)
+        if timer is not None and timers.is_its_record(timer, sent):
+            self._replica.write(Disarm(record.session, timer.name, False, record.offset))
+            self._admit(record, timers.turn_of(timer), timer)
+        elif timer is not None:
+            self._turn_away(record, sent, Seen(NOT_YET_DUE, 0, 0))
+        elif not sent.needs_format_2:
+            self._admit(record, sent)
+        elif refusal := self._cannot_run(record.session, sent):
+            self._turn_away(record, sent, refusal)
+        elif (due := timers.due_of(sent, self._agenda.now)) is not None:
+            self._delay(record, sent, due)
+        else:
+            self._admit(record, sent)
+
+    def _admit(self, record: Input, sent: Submission, timer: Timer | None = None) -> None:
         replica, session = self._replica, record.session
-        arrival = Arrival(record.offset, session, sent, record.origin, self._slots)
+        arrival = Arrival(record.offset, session, sent, record.origin, self._slots, bool(timer))
         decided = admission.admit(replica.state, replica.contents, arrival, self._agenda.now)
         if isinstance(decided, Admit) and size_of(decided) > replica.commits.room:
             decided = _TOO_LARGE
-        if isinstance(decided, Admit) and self._overfull:
+        if isinstance(decided, Admit) and self._overfull and timer is None:
             decided = self._backlog.refusal(decided) or decided
-        if isinstance(decided, Seen):
-            original = {"duplicate_of": decided.offset, "original_at": decided.at}
-            entry = Dismiss(record.offset, DUPLICATE)
-            self._dismiss(record, entry, sent.turn_id, sent.metadata, **original)
-        elif isinstance(decided, Refusal):
-            self._reject(record, TURN, decided.reason, sent.turn_id, sent.metadata)
+        if not isinstance(decided, Admit):
+            self._turn_away(record, sent, decided)
+        elif timer is not None and timer.cancelled:
+            self._backlog.defer(decided)
+            self._cancel(Cancel(record.offset))
         else:
             if sent.if_busy == INTERRUPT:
-                cancels = admission.interrupted(replica.state, replica.contents, session)
-                for cancel in cancels:
-                    self._request(cancel, replica.fresh_cancels, cancel.offset)
-                    self._backlog.cancel(cancel.offset)
+                for cancel in admission.interrupted(replica.state, replica.contents, session):
+                    self._cancel(cancel)
             decided.traceparent = record.traceparent
             self._backlog.take_in(decided)
             if sent.if_busy == INTERRUPT:
                 self._scheduler.review(replica, [session])
+
+    def _cancel(self, entry: Cancel) -> None:
+        self._request(entry, self._replica.fresh_cancels, entry.offset)
+        self._backlog.cancel(entry.offset)
+
+    def _turn_away(self, record: Input, sent: Submission, why: Seen | Refusal) -> None:
+        if isinstance(why, Refusal):
+            self._reject(record, TURN, why.reason, sent.turn_id, sent.metadata)
+        else:
+            original = {"duplicate_of": why.offset, "original_at": why.at}
+            entry = Dismiss(record.offset, DUPLICATE)
+            self._dismiss(record, entry, sent.turn_id, sent.metadata, **original)
+
+    def _cannot_run(self, session: str, sent: Submission | None) -> Refusal | None:
+        """Another version's workers may have other handlers, and find out when its time comes."""
+        state, setup = self._replica.state, self._process.setup
+        if state.policy.level == levels.FIRST:
+            return Refusal(levels.refusal("A named handler or a timer", levels.FIRST))
+        if sent is None or sent.handler in setup.handlers:
+            return None
+        here = versions.runs_on(state, self._replica.contents, session, setup.me.version)
+        return Refusal(admission.unknown_handler(sent.handler, setup.handlers)) if here else None
+
+    def _timer(self, record: Input, turn_id: str | None) -> Timer | None:
+        if not (self._replica.state.timers and turn_id):
+            return None
+        return self._replica.contents.timers.get(record.session, turn_id)
+
+    def _delay(self, record: Input, sent: Submission, due: int) -> None:
+        replica, session = self._replica, record.session
+        name = sent.turn_id or f"@{replica.partition}:{record.offset}"
+        decided = replica.contents.seen(session, name, self._agenda.now) or timers.arm(
+            *(replica.contents, session, timers.timer_of(name, due, sent)),
+            *(record.offset, replica.commits.room),
+        )
+        if isinstance(decided, Arm):
+            replica.write(decided)
+            replica.write(Dismiss(record.offset, DELAYED))
+        else:
+            self._turn_away(record, sent, decided)
+
+    def _reschedule(self, record: Input, sent: Schedule) -> None:
+        replica = self._replica
+        decided = self._cannot_run(record.session, sent.turn) or timers.reschedule(
+            *(replica.contents, record.session, sent),
+            *(record.offset, self._agenda.now, replica.commits.room),
+        )
+        self._set(record, sent.kind, decided)
+
+    def _set(self, record: Input, kind: str, decided: Arm | Revoke | Disarm | Refusal) -> None:
+        if isinstance(decided, Refusal):
+            self._reject(record, kind, decided.reason)
+        else:
+            self._replica.write(decided)
+            self._replica.write(Dismiss(record.offset, DELIVERED))
 
     def _retry(self, record: Input, again: Submission) -> None:
         replica = self._replica

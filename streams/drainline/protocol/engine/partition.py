@@ -16,6 +16,7 @@ from drainline.protocol.engine.ready import Feed, Topic
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.engine.replies import Replies
 from drainline.protocol.engine.roles import MAY_OWN, TRANSITIONS, Role
+from drainline.protocol.engine.timers import Timers
 from drainline.protocol.engine.upkeep import Upkeep
 from drainline.protocol.entries import (
     Acknowledge,
@@ -50,6 +51,7 @@ class Duties:
         self.backlog = Backlog(setup, agenda, replica, scheduler.line, scheduler.admitted)
         scheduler.backlogs[replica.partition] = self.backlog
         self.intake = InputReader(process, replica, self.backlog)
+        self.timers = Timers(agenda, replica)
         self.replies = Replies(process, replica, self.backlog)
         self.upkeep = Upkeep(process, replica)
         self.absences = Absences(process, replica)
@@ -88,6 +90,7 @@ class Partition:
             self.duties.backlog.advance()
             self.duties.replies.advance()
             self.duties.upkeep.advance()
+            self.duties.timers.advance()  # After intake and upkeep, which set them.
             self.duties.absences.advance()
 
     def read(self, offset: int, batch: Batch) -> None:

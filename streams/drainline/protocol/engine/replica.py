@@ -7,7 +7,7 @@ before them, or they never commit. Entries that race are applied only when they 
 
 from logging import WARNING
 
-from drainline.protocol import levels
+from drainline.protocol import levels, steering
 from drainline.protocol.decide import loans
 from drainline.protocol.decide.outcomes import Outcomes
 from drainline.protocol.decide.turns import Verdict
@@ -16,6 +16,7 @@ from drainline.protocol.engine.commits import Commits, OnCommit
 from drainline.protocol.engine.inputs import Disk, Setup
 from drainline.protocol.engine.ready import Ask, Question, Topic
 from drainline.protocol.entries import Batch, Entry, Fenced, Finish, Lend
+from drainline.protocol.events import COMPLETED
 from drainline.protocol.sizes import size_of
 from drainline.protocol.state import OpenTurn
 from drainline.protocol.trace import Trace
@@ -41,6 +42,8 @@ class Replica:
         """Input that an owner or a borrower may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
+        self.committed_below = 1 << 62
+        """Admissions from this input offset on may not have committed."""
         self.lenders_time = 0
         """The same by the owner's clock, which may be ahead of this one."""
         self.lending: set[str] = set()
@@ -75,11 +78,25 @@ class Replica:
     ) -> str | None:
         """Write how a turn or its attempt stopped. Returns the outcome, if that is final."""
         entry, event = self.outcomes.of_turn(turn, verdict, self._agenda.now, trace, annotations)
+        completes = isinstance(entry, Finish) and entry.outcome == COMPLETED
+        taken = self.taken_by(turn) if completes else ()
         self.write(entry, on_commit)
         self.roused.discard(turn.offset)
         if event is not None:
             self.commits.next.events.append(event)
+        for each in taken:
+            finish, event = self.outcomes.of_taken(each, turn, self._agenda.now)
+            self.write(finish)
+            self.commits.next.events.append(event)
         return entry.outcome if isinstance(entry, Finish) else None
+
+    def taken_by(self, turn: OpenTurn) -> list[OpenTurn]:
+        """For a session's oldest open turn: those behind it whose outcome waits for its own."""
+        if not (turn.attempt and self.contents.count_marks(turn)):
+            return []
+        behind = steering.behind(self.state, turn)
+        offsets = steering.taken(self.contents.marks(turn)) if behind else ()
+        return [each for each in behind if each.offset in offsets]
 
     def lend(self, session: str, borrower: str) -> None:
         """The borrower may withdraw or be fenced meanwhile, so only the journal can tell."""

@@ -103,7 +103,8 @@ class Scheduler:
             if replica.holds(session):
                 live = self.sessions.get(session)
                 for turn in list(state.queues.get(session, {}).values()):
-                    deadlines.enforce(turn, live.attempt if live else None)
+                    if turn.offset in state.turns:  # Or it has ended with the one that took it.
+                        deadlines.enforce(turn, live.attempt if live else None)
             if replica.owns:
                 for entry in admission.unhold(state, replica.contents, session):
                     replica.write(entry)
@@ -275,6 +276,7 @@ class Scheduler:
 
         assert attempt.verdict is not None
         replica, turn, live = attempt.replica, attempt.turn, self.sessions[attempt.turn.session]
+        taken = replica.taken_by(turn)
         outcome = replica.conclude(
             turn, attempt.verdict, attempt.trace, attempt.annotations, committed
         )
@@ -282,6 +284,8 @@ class Scheduler:
             replica.commits.next.senders.append(attempt)
         if outcome is None:  # It may have parked past a deadline, or have a timer.
             self._attached[replica.partition].enforce(turn, None)
+        elif taken:
+            self._attached[replica.partition].look_at(taken)
 
     def _clear(self, attempt: Attempt) -> None:
         """A suspect makes room only when its end is on record, or the next crash would count."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from drainline.protocol import entries as e
 from drainline.protocol.contents import Contents
-from drainline.protocol.fold import intake, ownership, sessions, turns
+from drainline.protocol.fold import intake, ownership, sessions, timers, turns
 from drainline.protocol.state import PartitionState
 
 _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] = {
@@ -31,6 +31,10 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Lost: intake.lose,
     e.Admit: intake.admit,
     e.Defer: intake.defer,
+    e.Arm: timers.arm,
+    e.Fire: timers.fire,
+    e.Revoke: timers.revoke,
+    e.Disarm: timers.disarm,
     e.Unhold: intake.unhold,
     e.Dismiss: intake.dismiss,
     e.Signal: intake.signal,

@@ -10,6 +10,7 @@ def install(state: PartitionState, writer: str, entry: Image, contents: Contents
     if writer != state.owner or not state.at_rest(entry.session):
         return False
     state.generation = max(state.generation, generation_above(entry.token))
+    state.timers += len(entry.timers)
     if contents is not None:
         contents.install(entry)
     return True

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from drainline.protocol.entries import Cut, Doubt, Mark, Result
+from drainline.protocol import steering
+from drainline.protocol.entries import Cut, Doubt, Intent, Mark, Result
 from drainline.protocol.replay import supplements
 from drainline.protocol.replay.wakeups import CANCEL
 from drainline.protocol.trace import Trace, succeeded
@@ -16,6 +17,8 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     take a second path to the same end. So there failures, cuts and the order stay too, though the
     order only until a client's cancel, which a retry does not repeat.
 
+    The turns that it took have gone back to the queue, so from its first take on only effects stay.
+
     The marks keep their old offset, which shows that they are carried. Those that have left the
     order have no `after`.
     """
@@ -23,12 +26,13 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     marks = trace.marks
     places = {id(mark): place for place, mark in enumerate(marks)}
     last_intent = max((places[id(intent)] for intent in trace.intents.values()), default=-1)
-    ordered, woken = True, list[str]()
+    ordered, woken, steered = True, list[str](), False
     for place, mark in enumerate(marks):
-        if isinstance(mark, Doubt):
+        steered = steered or steering.is_take(mark)
+        if isinstance(mark, Doubt) or (steered and not isinstance(mark, Intent | Result)):
             continue
         woken += mark.after or ()
-        ordered = ordered and place <= last_intent and CANCEL not in woken
+        ordered = ordered and place <= last_intent and CANCEL not in woken and not steered
         end = trace.done.get(mark.id)
         if isinstance(mark, Cut):
             kept = ordered and trace.cut.get(mark.id) is mark

@@ -168,7 +168,7 @@ class Handling:
                 await self.recorder.token()  # If it kills this worker too, that is on record.
             if enter_hook is not None:
                 turn.local = await enter_hook(self.recorder)
-            output = await self._context.pool.require_handler()(turn)
+            output = await self._context.pool.require_handler(self.attempt.handler)(turn)
         except BaseException as error:  # A stray cancellation or sys.exit() fails only this turn.
             if calling.is_unwinding(error, self.task) and isinstance(error, GeneratorExit):
                 raise

@@ -6,7 +6,7 @@ from typing import Any
 
 from drainline.errors import InvalidInput
 from drainline.ports import Outgoing
-from drainline.protocol import jsonvalue, keys, limits
+from drainline.protocol import jsonvalue, keys, levels, limits
 from drainline.protocol.homes import home, partition_for
 from drainline.protocol.state import OpenTurn
 from drainline.runtime.context import Context
@@ -19,8 +19,8 @@ _MOST_BATCHES = 256
 
 
 class Outbox:
-    def __init__(self, context: Context, turn: OpenTurn) -> None:
-        self._context, self._turn = context, turn
+    def __init__(self, context: Context, turn: OpenTurn, level: int) -> None:
+        self._context, self._turn, self._level = context, turn, level
         self._records: list[Outgoing] = []
         self._size = 0
 
@@ -28,13 +28,17 @@ class Outbox:
         settings, turn = self._context.settings, self._turn
         partition = home(limits.check_id(session, "session id"), settings.partitions)
         sent = turns.check(fields)
+        if sent.needs_format_2 and self._level == levels.FIRST:
+            pool = self._context.names.pool
+            raise InvalidInput(levels.refusal("A named handler or a timer", self._level, pool))
+        self._context.pool.require_handler(sent.handler)
         # The same in every attempt, because the handler may pass it to an effect.
         call = f"%send#{len(self._records)}"
         sent.turn_id = sent.turn_id or keys.key(
             settings.pool_id, turn.session, turn.first_offset, call
         )
         topic = self._context.names.turns
-        value = turns.encode(sent, settings.format, self._context.schema_ids.get(topic))
+        value = turns.encode(sent, settings.format, self._context.turn_schema_ids)
         self._add(Outgoing(topic, partition, session.encode(), value, 0, tracing.headers()))
         return sent.turn_id
 

@@ -31,7 +31,7 @@ class Recorder:
 
     def __init__(self, context: Context, inbox: Inbox, attempt: Attempt) -> None:
         self.attempt, self.turn, self.closed = attempt, attempt.turn, False
-        self.level = attempt.level
+        self.level, self.handler = attempt.level, attempt.handler
         self.on_token: Callable[[int], None] = lambda _: None
         self._progress = attempt.waiters = Notifier()
         self._context, self._inbox = context, inbox
@@ -78,11 +78,12 @@ class Recorder:
         return read
 
     def check_size(self, text: str, what: str) -> str:
-        room = self.attempt.replica.commits.room
-        limits.check_size(
-            len(text.encode()), min(limits.MAX_RESULT, max(room - _FRAMING, room // 2)), what
-        )
+        limits.check_size(len(text.encode()), self.largest_result(), what)
         return text
+
+    def largest_result(self) -> int:
+        room = self.attempt.replica.commits.room
+        return min(limits.MAX_RESULT, max(room - _FRAMING, room // 2))
 
     def check_room(self) -> None:
         if len(self.trace.marks) >= limits.MAX_MARKS:

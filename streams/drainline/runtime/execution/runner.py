@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any
 
 from drainline.authoring import digests, values
-from drainline.authoring.steps import HOST, Call
+from drainline.authoring.steps import HOST, Call, QueuedTurn
 from drainline.errors import InvalidInput, ReplayMismatch, StepFailed
 from drainline.protocol import jsonvalue, keys, levels, limits
 from drainline.protocol.decide import orphans
 from drainline.protocol.entries import Answer, Result, Step, Wait
 from drainline.protocol.events import FAILED
 from drainline.runtime.context import Context
-from drainline.runtime.execution import calling, frame, stacks
+from drainline.runtime.execution import calling, frame, stacks, taking
 from drainline.runtime.execution.activity import Activity
 from drainline.runtime.execution.contexts import Contexts
 from drainline.runtime.execution.effects import Effects
@@ -42,7 +42,7 @@ class Runner:
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self.activity, self.annotations = activity, dict[str, Any]()
-        self.outbox = Outbox(context, recorder.turn)
+        self.outbox = Outbox(context, recorder.turn, recorder.level)
         self.streamer = Streamer(context, recorder, partition)
         self._pacing = Pacing(context, recorder, activity)
         self._performer = Performer(context, recorder, self.streamer, self._pacing)
@@ -134,6 +134,14 @@ class Runner:
             return str(uuid.UUID(key, version=4))
 
         return str(await self.step(Call(path, "uuid", make, (), None, None, None)))
+
+    async def take(self, path: str) -> list[QueuedTurn]:
+        if self._recorder.level == levels.FIRST:
+            pool = self._context.names.pool
+            raise InvalidInput(levels.refusal("`turn.take_queued`", levels.FIRST, pool))
+        choose = partial(taking.choose, self._context, self._recorder)
+        chosen = await self.step(Call(path, "take_queued", choose, (), None, None, None))
+        return taking.opened(self._context, self._recorder, chosen)
 
     async def patched(self, path: str) -> bool:
         self._check_outside_step("turn.patched")
