@@ -50,8 +50,9 @@ class Post:
             shutil.rmtree(service.data)
 
     def check_alive(self):
-        if self.service is not None and self.service.process.poll() is not None:
-            raise AssertionError(f"{self.name} exited by itself:\n{self.service.output[-2000:]}")
+        if self.service is not None and (status := self.service.process.poll()) is not None:
+            said = self.service.output[-2000:]
+            raise AssertionError(f"{self.name} exited by itself, with {status}:\n{said}")
 
 
 def worker(pool, name, route=(), *options, version="v1"):

@@ -132,6 +132,7 @@ async def _play(world):
 
     def observe(decision):
         history.decisions[decision.offset] = decision
+        history.counts["snapshot"] += getattr(decision.command, "action", None) == "snapshot"
 
     async with open_control(MemoryLog(world.cluster), NAMES, observe, initialised=False) as control:
         clients = Clients(world)

@@ -37,7 +37,7 @@ MUST_OCCUR = """
     promote applied, rollback applied, cut call, replayed program, input refused after the start,
     orphaned effect, coordinator away, upgrade applied, upgrade older-process, older worker stops,
     deferred turn, cancelled in the backlog, expired in the backlog, yield, relieved owner,
-    parked for a limit, snapshot unchanged, answered query, unanswered query,
+    parked for a limit, snapshot, answered query, unanswered query,
     delayed turn fired, cancelled timer, cancelled in transit, scheduled run, skipped run,
     taken turn
 """

@@ -80,7 +80,8 @@ async def take_in(
         level = (await desk.control.refresh()).level
         for image in exports.read(copy):
             if levels.needed_by(image) > level:
-                what = f"Session {image.session!r} has timers or orphaned effects, so importing it"
+                has = "timers" if image.timers else "orphaned effects"
+                what = f"Session {image.session!r} has {has}, so importing it"
                 raise InvalidInput(levels.refusal(what, level, desk.names.pool))
         return await ordering.deliver(desk, orders(exports.read(copy)))
 
