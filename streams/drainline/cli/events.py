@@ -5,7 +5,7 @@ import json
 from drainline.cli import output
 from drainline.client import Chunk
 from drainline.ops.remedies import resolve_command, signal_command
-from drainline.protocol.events import TURN, WAITING, Completion
+from drainline.protocol.events import NOT_YET_DUE, TURN, WAITING, Completion
 from drainline.protocol.trace import UNKNOWN
 
 
@@ -19,8 +19,12 @@ def print_event(pool: str, event: Completion, as_json: bool) -> None:
 
 def describe(pool: str, event: Completion) -> list[str]:
     """One line, and for a turn that needs somebody, the commands that move it on."""
-    if event.duplicate_of is not None:
+    if event.duplicate_of == NOT_YET_DUE:
+        detail = "of a turn that is not yet due"
+    elif event.duplicate_of is not None:
         detail = f"of the turn at offset {event.duplicate_of}"
+    elif not event.attempt and "taken_by" in event.annotations:
+        detail = f"taken by turn {event.annotations['taken_by']}"
     elif event.outcome == WAITING:
         detail = f"for {event.wait_name}, wait id {event.wait_id}  {_json(event.request)}"
     else:
