@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from drainline.client.chunkfeeds import ChunkFeeds
 from drainline.client.connected import Connected
-from drainline.client.handle import TurnHandle
+from drainline.client.handle import TurnHandle, seconds_of
 from drainline.client.inbox import Inbox
 from drainline.client.link import Link
 from drainline.client.lookups import Lookups
@@ -19,7 +19,7 @@ from drainline.client.streaming import Span
 from drainline.client.tasks import Tasks, join
 from drainline.errors import ClientClosed, DrainlineError
 from drainline.ports import Log, Outgoing
-from drainline.protocol.durations import Duration, to_seconds
+from drainline.protocol.durations import Duration
 from drainline.protocol.events import QUEUE, SCHEDULE, UNSCHEDULE, Completion, Request
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
@@ -103,7 +103,7 @@ class Client(Connected[Link]):
         handler: str | None = None,
     ) -> Completion:
         """`submit`, then `result`. The timeout counts from now, but never cuts the send short."""
-        seconds = None if timeout is None else to_seconds(timeout, "The timeout")
+        seconds = seconds_of(timeout)
         now = asyncio.get_running_loop().time
         began = now()
         sent = await self.submit(
@@ -173,7 +173,7 @@ class Client(Connected[Link]):
 
     async def _reschedule(self, session: str, timeout: Duration | None, **fields: Any) -> Delivery:
         link, sent = self._linked(), turns.check_schedule(fields)
-        seconds = None if timeout is None else to_seconds(timeout, "The timeout")
+        seconds = seconds_of(timeout)
         partition = _home(link, session)
         record = Outgoing(self._names.turns, partition, session.encode(), link.encode(sent))
         return await link.requests.send(Request(sent.kind, sent.name), record, seconds)

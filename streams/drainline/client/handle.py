@@ -166,7 +166,7 @@ class TurnHandle:
         return self._outcome
 
     async def _request(self, timeout: Duration | None, **fields: Any) -> Delivery:
-        link, seconds = self._link, _seconds(timeout)
+        link, seconds = self._link, seconds_of(timeout)
         check_process(link.tasks.process)
         request = turns.check_request({"turn_id": self.id, **fields})
         value = link.encode(request)
@@ -177,7 +177,7 @@ class TurnHandle:
     async def _within(self, timeout: Duration | None) -> AsyncIterator[None]:
         check_process(self._link.tasks.process)
         try:
-            async with asyncio.timeout(_seconds(timeout)):
+            async with asyncio.timeout(seconds_of(timeout)):
                 yield
         except TimeoutError:
             known: bool | None = self._was_sent or None
@@ -215,5 +215,5 @@ class TurnHandle:
         self._lead, self._may_be_resent = _Lead(self._link, search), False
 
 
-def _seconds(timeout: Duration | None) -> float | None:
+def seconds_of(timeout: Duration | None) -> float | None:
     return None if timeout is None else to_seconds(timeout, "The timeout")

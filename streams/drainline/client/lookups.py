@@ -300,7 +300,7 @@ class Lookups:
 
 
 def _kind_of(sent: Submission) -> str:
-    return TURN if sent.at is None and sent.delay_ms is None else DELAYED
+    return DELAYED if sent.is_timed else TURN
 
 
 def _ended(slot: Slot, seen: Seen) -> bool:

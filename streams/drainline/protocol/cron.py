@@ -33,9 +33,8 @@ def check(line: object, tz: object) -> tuple[str, str]:
 
 def following(line: str, tz: str, after: int) -> int | None:
     """In epoch ms. None if it never runs again."""
-    if (
-        _zones().get(tz.lower()) != tz
-    ):  # `ZoneInfo` would take any text for a path, and a module to import.
+    # `ZoneInfo` would take any text for a path, and a module to import.
+    if _zones().get(tz.lower()) != tz:
         raise InvalidInput(
             f"There is no time zone {tz!r:.60}. Give a name such as UTC or Europe/Berlin."
         )

@@ -52,8 +52,12 @@ class Submission:
     at: int | None = None
 
     @property
+    def is_timed(self) -> bool:
+        return self.delay_ms is not None or self.at is not None
+
+    @property
     def needs_format_2(self) -> bool:
-        return (self.handler, self.delay_ms, self.at) != (None, None, None)
+        return self.handler is not None or self.is_timed
 
 
 @dataclass

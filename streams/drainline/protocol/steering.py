@@ -15,8 +15,9 @@ MOST = 100
 
 def is_take(mark: Mark) -> bool:
     """Of at least one turn."""
-    named = isinstance(mark, Step) and mark.id.rpartition("/")[2].startswith(f"{TAKE}#")
-    return named and isinstance(mark, Step) and mark.result.startswith("[[")
+    if not isinstance(mark, Step):
+        return False
+    return mark.id.rpartition("/")[2].startswith(f"{TAKE}#") and mark.result.startswith("[[")
 
 
 def taken(marks: Iterable[Mark]) -> set[int]:

@@ -51,7 +51,7 @@ class Limiter:
         self._forget(name, session)
         gate.join(session, ticket, self._context.clock.now())
         self._advance(name)
-        if ticket.permit is None or terms.concurrency is not None:
+        if ticket.permit is None or gate.has_places:
             self._news.set()
         return gate.expected_wait()
 
@@ -62,7 +62,7 @@ class Limiter:
             self._parked[name, session] = parks
         gate.leave(session, ticket, parks=parks is not None)
         self._advance(name)
-        if gate.terms is not None and gate.terms.concurrency is not None:
+        if gate.has_places:
             self._news.set()
 
     def parked(self, session: str, offset: int, name: str) -> None:
@@ -106,7 +106,7 @@ class Limiter:
         if not (self._informed or deaf):
             return
         for session, ticket in gate.grant():
-            if gate.terms is not None and gate.terms.concurrency is not None:
+            if gate.has_places:
                 self._news.set()
             if ticket is None:
                 self._rouse(name, session)

@@ -23,7 +23,7 @@ def due_of(sent: Submission, now: int) -> int | None:
 
 def is_its_record(timer: Timer, sent: Submission) -> bool:
     """Any other record with a delayed turn's id is a duplicate."""
-    return timer.sent is not None and sent.at is None and sent.delay_ms is None
+    return timer.sent is not None and not sent.is_timed
 
 
 def timer_of(name: str, due: int, sent: Submission) -> Timer:

@@ -92,7 +92,8 @@ class Replica:
 
     def taken_by(self, turn: OpenTurn) -> list[OpenTurn]:
         """For a session's oldest open turn: those behind it whose outcome waits for its own."""
-        if not (turn.attempt and self.contents.count_marks(turn)):
+        alone = len(self.state.queues.get(turn.session, ())) < 2
+        if alone or not (turn.attempt and self.contents.count_marks(turn)):
             return []
         behind = steering.behind(self.state, turn)
         offsets = steering.taken(self.contents.marks(turn)) if behind else ()

@@ -61,6 +61,11 @@ class Gate:
         self._places = 0
 
     @property
+    def has_places(self) -> bool:
+        """Whether it limits concurrency, so that other workers must hear of each call."""
+        return self.terms is not None and self.terms.concurrency is not None
+
+    @property
     def is_idle(self) -> bool:
         return not (self._held or self.line or self._owed) and self.paused_until <= self._at
 
@@ -170,7 +175,7 @@ class Gate:
             return False
         if self.terms is None:
             return len(self.saved) < _UNKNOWN_AT_ONCE
-        if self.terms.concurrency is not None and self._held >= self._places:
+        if self.has_places and self._held >= self._places:
             return False
         # Turns that wait for a slot with their permits could all call at once.
         unclaimed = len(self.saved) * self._last_cost

@@ -44,9 +44,8 @@ class Pacing:
 
     def put_off(self, id: str, ms: int, tries: int, error: BaseException) -> None:
         recorder, why = self._recorder, describe_error(error)[:_WHY_SHOWN]
-        counts = tries > self.tries(
-            id
-        )  # The turn may park for its limit, or move, before the next.
+        # The turn may park for its limit, or move, before the next try.
+        counts = tries > self.tries(id)
         self._backoffs[id] = backoff = Backoff(self._context.clock.now() + ms, tries, why)
         if (counts or ms > LONG_MS) and recorder.level > levels.FIRST:
             recorder.note(backoffs.path(recorder.turn.offset, id), jsonvalue.dumps([*backoff]))
