@@ -1,6 +1,7 @@
 """The control fold, fed JSON as any producer would send it."""
 
 import dataclasses
+import gc
 import json
 import sys
 from copy import deepcopy
@@ -317,11 +318,13 @@ def test_a_deploy_takes_as_many_steps_however_many_came_before(name):
             events.append(None)
             return trace
 
+        gc.disable()  # A collection runs other code, such as Hypothesis's callback.
         sys.settrace(trace)
         try:
             deploy(number)
         finally:
             sys.settrace(None)
+            gc.enable()
         return len(events)
 
     counts = [steps(number) if number in (10, 300) else deploy(number) for number in range(301)]

@@ -11,6 +11,7 @@ import pytest
 
 from drainline import InvalidInput, Limit, NotHappened, Pool, Retry, RetryAfter
 from drainline.authoring.limit import asked_pause_ms
+from drainline.testing import MemoryPool
 from drainline.verify import verify
 from tests.support.levels import OldPool
 from tests.support.memory_site import eventually, open_site
@@ -445,3 +446,22 @@ async def test_a_cancel_reaches_a_returned_handler_whose_effect_waits(serve):
     await eventually(lambda: asyncio.sleep(0, paid))
     await sent.cancel()
     assert ((await sent.result("10s")).outcome, paid) == ("cancelled", [0])
+
+
+async def test_a_worker_stops_at_any_point_of_a_report_on_its_limits():
+    pool, limit = Pool("p"), Limit("model", rate="100/1s")
+
+    @pool.handler
+    async def handle(turn):
+        started.set()
+        await turn.step("call", int, limit=limit)
+
+    for rounds in range(40):
+        started = asyncio.Event()
+        async with MemoryPool(pool) as mem:
+            sending = asyncio.create_task(mem.client.submit("s", None))
+            await started.wait()
+            for _ in range(rounds):
+                await asyncio.sleep(0)
+            await mem.crash()
+            assert (await (await sending).result()).outcome == "completed"

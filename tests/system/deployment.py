@@ -107,6 +107,14 @@ class Deployment:
         assert "Traceback" not in command.output
         return command.output
 
+    async def fence(self, worker, writer):
+        """Between its requests: a commit that crosses a fence may fail with no word of one."""
+        worker.freeze()
+        try:
+            await self.log.fence(writer)
+        finally:
+            worker.thaw()
+
     async def status(self):
         return await read_status(self.log, self.names)
 

@@ -128,7 +128,7 @@ async def test_a_new_writer_or_a_dead_ledger_does_not_end_a_drain_early(deploy):
     async def replaced():
         return len(await writers()) == 2
 
-    await pool.log.fence(*await writers())
+    await pool.fence(w1, *await writers())
     await w1.says(REFUSED)
     await eventually(replaced, "the new writer's inheritance")
     await pool.ledger()

@@ -88,7 +88,7 @@ async def test_a_new_writer_carries_a_running_turn_on(deploy):
     slow = await pool.client.submit("s", {"gate": "go"}, turn_id="slow")
     await pool.client.ask("other", "once this is committed, so is the slow turn's start")
     [writer] = {writer for _, writer, _ in await pool.journal()}
-    await pool.log.fence(writer)
+    await pool.fence(worker, writer)
     assert (await pool.client.ask("other", "this commit fails")).output["count"] == 2
     assert REFUSED in worker.output
     pool.open_gate("go")

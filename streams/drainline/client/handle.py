@@ -183,7 +183,8 @@ class TurnHandle:
             known: bool | None = self._was_sent or None
             if self._lead.never_sent:
                 with suppress(TimeoutError):
-                    known = await asyncio.wait_for(self.known(), _SECOND_LOOK)
+                    async with asyncio.timeout(_SECOND_LOOK):
+                        known = await self.known()
             raise ResultTimeout(self._link.names.pool, self.session, self.id, known) from None
 
     async def _advance(self, lead: _Lead) -> None:

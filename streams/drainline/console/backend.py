@@ -65,7 +65,8 @@ class Backend:
             known = timeout.known
         with suppress(TimeoutError):
             if known is None:
-                known = await asyncio.wait_for(handle.known(), _ASKING)
+                async with asyncio.timeout(_ASKING):
+                    known = await handle.known()
         self._searches.put((session, turn_id), handle)
         return known
 

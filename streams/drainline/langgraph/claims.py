@@ -148,7 +148,8 @@ async def settled(run: Run, task: str) -> None:
     for visit in filter(None, map(run.visits.get, run.around(task))):
         if visit.awaited:
             try:
-                await asyncio.wait_for(visit.settled.wait(), SECONDS)
+                async with asyncio.timeout(SECONDS):
+                    await visit.settled.wait()
             except TimeoutError:
                 _refuse(run, visit, _OTHER_INPUT)
 

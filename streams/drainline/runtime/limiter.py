@@ -162,7 +162,8 @@ class Limiter:
                     logger.warning("Limits are not shared with other workers for now. %s", error)
                 complained = True
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._heard.wait(), _DEAF)
+                async with asyncio.timeout(_DEAF):
+                    await self._heard.wait()
             await asyncio.sleep(_GAP)
 
     async def _listen(self) -> None:

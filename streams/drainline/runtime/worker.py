@@ -111,7 +111,8 @@ class Worker:
             logger.warning("The grace ran out. A successor will fence this worker and take over.")
             return
         with suppress(TimeoutError, Unavailable):
-            await asyncio.wait_for(self._writers.say_goodbye(), 3)
+            async with asyncio.timeout(3):
+                await self._writers.say_goodbye()
 
     def unready(self) -> str | None:
         if self._inbox.engine.cordoned():
