@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from drainline.authoring.steps import Retry as Retry
     from drainline.authoring.steps import Steps as Steps
     from drainline.authoring.tools import current_effect as current_effect
+    from drainline.authoring.turn import Parent as Parent
     from drainline.authoring.turn import Session as Session
     from drainline.authoring.turn import Turn as Turn
     from drainline.client import Chunk as Chunk
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from drainline.client import SyncTurnHandle as SyncTurnHandle
     from drainline.client import Transcript as Transcript
     from drainline.client import TurnHandle as TurnHandle
+    from drainline.errors import CallFailed as CallFailed
     from drainline.errors import ChunksDeleted as ChunksDeleted
     from drainline.errors import ClientClosed as ClientClosed
     from drainline.errors import ClusterError as ClusterError
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "AuditEvent": "ops.audit",
+    "CallFailed": "errors",
     "Chunk": "client",
     "ChunksDeleted": "errors",
     "Client": "client",
@@ -81,6 +84,7 @@ _HOMES = {
     "Operator": "ops.operator",
     "OutcomeDeleted": "errors",
     "OverBudget": "errors",
+    "Parent": "authoring.turn",
     "Pool": "authoring.pool",
     "Receipt": "ops.commanding",
     "ReplayMismatch": "errors",

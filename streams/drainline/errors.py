@@ -182,6 +182,18 @@ class StepFailed(DrainlineError):
         super().__init__(f"{step} failed: {error}")
 
 
+class CallFailed(StepFailed):
+    """A child turn ended without completing, or was refused.
+
+    `happened` says whether any of its effects did. The completion's `effects` has them.
+    """
+
+    def __init__(self, step: str, completion: "Completion", *, happened: bool = False) -> None:
+        self.completion = completion
+        error = f"The child in session {completion.session!r} ended as {completion.outcome}"
+        super().__init__(step, f"{error}: {completion.error}", happened=happened)
+
+
 class ReplayMismatch(DrainlineError):
     """A replay did not repeat what the turn had recorded."""
 

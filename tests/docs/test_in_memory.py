@@ -56,6 +56,12 @@ async def test_the_assistant_in_the_guide_to_timers_takes_a_message_and_reminds(
     assert done.output == "Yesterday you said: milk, eggs"
 
 
+async def test_the_editor_in_the_guide_to_sub_agents_gets_its_notes():
+    async with MemoryPool((await run("docs/build/children.md"))["pool"]) as mem:
+        done = await mem.client.ask("s1", ["rain", "rates"])
+    assert done.output == ["Notes on rain, for s1", "Notes on rates, for s1"]
+
+
 async def test_the_race_in_the_guide_to_replays_pays_its_winner():
     async with MemoryPool((await run("docs/build/replays.md"))["pool"]) as mem:
         sent = await mem.client.submit("s1", None)

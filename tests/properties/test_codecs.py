@@ -52,7 +52,10 @@ def test_a_partitions_state(state, opened, deferred):
     if state.policy.level == 1:
         state, opened = (
             replace(state, yielding=False, forgotten=0, timers=0),
-            [replace(t, limit=None) for t in opened],
+            [
+                replace(t, limit=None, depth=0, calls=0, responses=0, responses_seen=None)
+                for t in opened
+            ],
         )
     for offset, turn in enumerate(opened):
         state.add(replace(turn, offset=offset))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from drainline.protocol import entries as e
 from drainline.protocol import fold, frontier
+from drainline.protocol.callers import Caller
 from drainline.protocol.cells import MemoryCells
 from drainline.protocol.contents import Contents
 from drainline.protocol.images import images_of
@@ -20,6 +21,7 @@ from drainline.testing.memory import MemoryStore
 from drainline.wire.journal import decode_image, encode_image
 
 WRITERS, SESSIONS, CALLS = "abc", "st", "xy"
+CALLER = Caller(["p"], "t", 0, "child").text()
 
 JOURNALS = st.lists(st.integers(0, 2**32), min_size=1, max_size=12)
 """Each number seeds a stretch of entries, so that a failure shrinks by dropping stretches."""
@@ -56,7 +58,9 @@ def candidates(dice, state, contents, writer):
     yield pick([e.Intake, e.Intake, e.Lost])(position, position + 1), 2
     if max([state.highest_final, *state.turns, *state.backlog]) < position:
         held = dice.random() < 0.2
-        yield e.Admit(position, session, f"t{position}", 0, "0", held=held), 6 * (not deferred)
+        sent = e.Admit(position, session, f"t{position}", 0, "0", held=held)
+        sent.caller = pick([None, CALLER if newest else None])
+        yield sent, 6 * (not deferred)
         yield e.Defer(e.Admit(position, session, f"t{position}", 0, "0")), 2 * newest
         yield e.Dismiss(position, "rejected", None, session, 0, 1), 1
     if deferred and session not in state.queues:
@@ -73,6 +77,16 @@ def candidates(dice, state, contents, writer):
         yield e.Result(offset, call, pick([True, False])), 6
     else:
         yield e.Intent(offset, call, call, "key", "", 0), 3
+    if turn and "child" not in contents.trace(turn).intents:
+        yield e.Intent(offset, "child", "child", "key", "", 0, callee="c"), 2 * newest
+    response = e.Result(offset, "child", True, completion="{}")
+    yield e.Respond(response), 2
+    if turn and "child" in contents.trace(turn).children and not turn.children:
+        yield response, 4
+    if turn and turn.calls:
+        yield e.Unwind(offset, 1, "failed", "why", "{}"), 2
+    yield e.Summon(session, call, 0, CALLER, "0", None, None, 0, 0, 1), 0.5
+    yield pick([e.Rescind(session, call, 0), e.Collect(session, call, 0, pick([None, 0]))]), 1
     yield e.Park(offset, 1, ["wait"], None, 0, limit=pick([None, "l"])), 1
     yield e.Unresolved(offset, pending, drain=drain), 2
     yield e.Interrupt(offset, drain), 1
@@ -132,7 +146,7 @@ def test_a_void_entry_changes_nothing_and_a_stranger_only_announces(seeds):
             assert (repr(vars(state)), cells) == before, entry
         elif stranger:
             announcements = e.Claim, e.Beat, e.Fenced, e.Inherit, e.Checkpoint, e.Offer, e.Relieve
-            assert isinstance(entry, announcements)
+            assert isinstance(entry, (*announcements, e.Letter))
 
 
 @given(JOURNALS)
@@ -148,11 +162,13 @@ def test_the_state_stays_consistent_and_never_goes_back(seeds):
         assert {state.owner, *state.keepers.values(), *offering} - {None} == set(state.parties)
         assert dict(state.bound) == Counter(turn.version for turn in turns if turn.version)
         assert state.pinned == Counter(filter(None, map(contents.pin, SESSIONS)))
+        assert state.depths == Counter(turn.depth for turn in turns if turn.depth)
         assert state.weight == sum(turn.weight for turn in turns)
         assert sorted(o for queue in state.queues.values() for o in queue) == sorted(state.turns)
         assert sorted(o for s in SESSIONS for o in contents.backlog.offsets(s)) == [*state.backlog]
         for turn in turns:
             assert turn.pending == len(contents.trace(turn).pending)
+            assert turn.children >= 0 and turn.responses == len(contents.responses(turn))
             assert turn.pending or turn.status != UNRESOLVED
             assert not turn.attempt or turn.status != HELD
             if turn.status == RUNNING:

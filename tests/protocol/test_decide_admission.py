@@ -2,11 +2,22 @@ import pytest
 
 from drainline.protocol import entries as e
 from drainline.protocol import limits
+from drainline.protocol.callers import Caller
 from drainline.protocol.cells import Seen
 from drainline.protocol.decide import admission
 from drainline.protocol.decide.admission import Arrival, Refusal
 from drainline.protocol.events import Submission
-from drainline.protocol.policy import NEW_SESSIONS, SESSION, VERSION, WORKER
+from drainline.protocol.homes import home
+from drainline.protocol.policy import (
+    NEW_SESSIONS,
+    NEW_TURNS,
+    PARTITIONS,
+    SESSION,
+    VERSION,
+    WORKER,
+    Cordon,
+    Scope,
+)
 from tests.protocol.builders import ENDED_AT, FORGOTTEN_AT, Fold, cordon
 
 
@@ -138,9 +149,9 @@ def test_a_deferred_turn_makes_its_session_busy_and_counts_against_its_cap(monke
 @pytest.mark.parametrize("reject", [False, True])
 def test_a_turn_leaves_the_backlog_as_it_came_unless_a_cordon_blocks_it(reject):
     fold = Fold(cordon(stages=["traffic:bulk"], reject=reject))
-    assert admission.from_backlog(*fold.both, fold.defer("z", traffic="bulk")) is None
+    assert admission.from_backlog(*fold.both, fold.defer("z", traffic="bulk"), 2) is None
     fields = {"traffic": "chat", "expires_at": 7, "origin": "2:3"}
-    entry = admission.from_backlog(*fold.both, fold.defer(**fields))
+    entry = admission.from_backlog(*fold.both, fold.defer(**fields), 2)
     assert entry == e.Admit(1, "s", "t", 100, "", "", **fields)
     fold.write(entry)
     assert fold.contents.input(fold.state.head("s")) == ("1", "{}")
@@ -199,10 +210,10 @@ def test_an_interruption_cancels_each_turn_of_its_session_once():
 )
 def test_held_turns_are_freed_in_order_up_to_the_first_that_is_blocked(cordons, freed):
     (fold := Fold(*cordons)).admit()
-    assert admission.unhold(*fold.both, "s") == admission.unhold(*fold.both, "idle") == []
+    assert admission.unhold(*fold.both, "s", 2) == admission.unhold(*fold.both, "idle", 2) == []
     for turn_id, traffic in [("u", None), ("v", "bulk"), ("w", None)]:
         fold.admit(turn_id=turn_id, held=True, traffic=traffic)
-    assert admission.unhold(*fold.both, "s") == [e.Unhold(offset) for offset in freed]
+    assert admission.unhold(*fold.both, "s", 2) == [e.Unhold(offset) for offset in freed]
 
 
 def test_a_cordon_that_rejects_only_holds_a_timers_turn():
@@ -216,3 +227,46 @@ def test_an_unknown_handler_is_told_the_known_ones():
     assert "no handler 'c'. Its named ones: a, b." in admission.unknown_handler(
         "c", ["b", None, "a"]
     )
+
+
+def summon(fold, *ancestors, root=None, now=1000):
+    caller = Caller([*ancestors], "parent", 3, "ask#1")
+    arrival = Arrival(50, "s", Submission("2", "t"), ancestors=admission.ancestors_of(caller, 2))
+    summons = e.Summon("s", "t", 3, caller.text(), "2", None, None, 0, 0, 7000, root)
+    return admission.child(*fold.both, arrival, summons, now)
+
+
+HERE, AWAY = (next(s for s in "abcdefgh" if home(s, 2) == place) for place in (0, 1))
+ON_0 = Cordon("d2", Scope(PARTITIONS, None, [0]), [NEW_TURNS])
+
+
+@pytest.mark.parametrize(
+    ("cordons", "ancestors", "expected"),
+    [
+        ([cordon(reject=True)], [AWAY], "admitted"),
+        ([ON_0], [HERE, AWAY], "admitted"),
+        ([ON_0], [AWAY], "held"),
+        ([cordon(), ON_0], [AWAY], "held"),
+        ([cordon(SESSION, "s")], [HERE], "held"),
+        ([cordon(SESSION, "s", reject=True)], [HERE], "refused"),
+    ],
+)
+def test_a_child_passes_only_the_cordons_that_cover_an_ancestor(cordons, ancestors, expected):
+    assert fate(summon(Fold(*cordons), *ancestors)) == expected
+
+
+def test_a_child_never_overtakes_a_held_turn_and_keeps_its_passage_behind_it():
+    (fold := Fold(cordon())).admit(turn_id="stranger", held=True)
+    fold.write(entry := summon(fold, AWAY))
+    assert (entry.held, entry.expires_at, admission.unhold(*fold.both, "s", 2)) == (True, 7000, [])
+    fold.write(e.Finish(0, "cancelled", 0, 1))
+    assert admission.unhold(*fold.both, "s", 2) == [e.Unhold(50)]
+    deferred = fold.defer("z", caller=entry.caller)
+    assert admission.from_backlog(*fold.both, deferred, 2).caller == entry.caller
+
+
+def test_a_child_is_retried_only_as_the_run_that_its_parent_knows():
+    (fold := Fold()).end("failed")
+    assert summon(fold, AWAY, root=0).retry_of == 0
+    refused = summon(fold, AWAY), summon(fold, AWAY, root=9), summon(fold, AWAY, root=0, now=10**6)
+    assert [fate(each) for each in refused] == ["refused"] * 3

@@ -1,6 +1,7 @@
 import pytest
 
 from drainline.protocol import limits
+from drainline.protocol.callers import Caller
 from drainline.protocol.decide import backlog
 from tests.protocol.builders import Fold
 
@@ -40,3 +41,9 @@ def test_a_stuck_backlog_refuses_its_large_tenants_first_and_all_in_the_end(monk
     for number in range(10):
         fold.defer(turn_id=f"u{number}")
     assert backlog.refusal(*fold.both, 0)
+
+
+def test_each_depth_has_a_reserve_of_its_own(monkeypatch):
+    monkeypatch.setattr(limits, "ROOM_FOR_CHILDREN", 1)
+    (fold := Fold()).admit(caller=Caller(["p"], "t", 0, "ask#1").text())
+    assert [backlog.has_reserve(fold.state, depth) for depth in range(3)] == [False, False, True]

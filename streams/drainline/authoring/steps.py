@@ -5,22 +5,25 @@ from collections.abc import Awaitable, Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Concatenate, Protocol, TypeVar, overload
+from typing import Any, Concatenate, NamedTuple, Protocol, TypeVar, overload
 
 from drainline.authoring import digests
 from drainline.authoring.blame import Blame
 from drainline.authoring.effect import Effect, Happened
 from drainline.authoring.limit import Limit, check_cost
-from drainline.authoring.values import typed
-from drainline.errors import DrainlineError, InvalidInput
-from drainline.protocol import limits, steering
+from drainline.authoring.values import load_result, typed
+from drainline.errors import CallFailed, DrainlineError, InvalidInput, StepFailed
+from drainline.protocol import jsonvalue, limits, steering
+from drainline.protocol.decide.children import completion_of
 from drainline.protocol.durations import Duration, to_ms
+from drainline.protocol.entries import Result
 from drainline.protocol.trace import Trace
 
 T = TypeVar("T")
 Reconciler = Callable[Concatenate[Effect, ...], Happened | Awaitable[Happened]]
 
 _LONGEST_BACKOFF_MS = 60_000
+_CALL_TIMEOUT = "1h"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 
@@ -63,6 +66,13 @@ class QueuedTurn:
     metadata: dict[str, Any]
 
 
+class Child(NamedTuple):
+    session: str | None
+    input: str
+    """JSON text."""
+    handler: str | None
+
+
 class Writes(Protocol):
     """What calls write to a run's context."""
 
@@ -102,6 +112,8 @@ class Call:
     sketch: str | None = None
     limit: Limit | None = None
     cost: float = 1
+    child: Child | None = None
+    """If the effect is a turn in another session."""
 
     def under(self, limit: Limit | None, cost: float) -> "Call":
         if limit is not None:
@@ -316,6 +328,32 @@ class Steps:
         call.sketch = digests.sketch(function, arguments, whole=True)
         return await here._runner().effect(call)
 
+    async def call(
+        self,
+        name: str,
+        session: str | None,
+        input: Any,
+        *,
+        handler: str | None = None,
+        timeout: Duration | None = None,
+        returns: Any = None,
+    ) -> Any:
+        """Run a child turn once, in this session or in a fresh one, and return its output.
+
+        This turn parks meanwhile. The child is cancelled if this call is, if this turn does not
+        complete, or after `timeout`, by default an hour. Raises `CallFailed`.
+        """
+        here, text = self._here(), jsonvalue.dumps(input, "The input", limits.MAX_RECORD)
+        if session is not None:
+            limits.check_id(session, "session id")
+        if handler is not None:
+            limits.check_name(handler, "handler")
+        arguments = session, handler, jsonvalue.read(text)
+        timeout = _CALL_TIMEOUT if timeout is None else timeout
+        call = here._call(name, Child, arguments, None, timeout, returns)
+        call.child, call.sketch = Child(session, text, handler), digests.sketch(Child, arguments)
+        return await here._runner().effect(call)
+
     async def wait_for(
         self, name: str, *, request: Any = None, timeout: Duration | None = None
     ) -> Any:
@@ -425,9 +463,18 @@ def check_names(steps: Steps, *names: str) -> None:
         steps._path(name)
 
 
+def result_of_child(result: Result, call: Call) -> Any:
+    if result.error is not None:
+        raise CallFailed(result.id, completion_of(result), happened=result.happened)
+    try:
+        return load_result(result.result, call.returns)
+    except InvalidInput as error:
+        raise StepFailed(result.id, str(error), happened=True) from None
+
+
 def report_dropped(coroutine: Any) -> None:
     """Tell its turn if a coroutine that was never awaited is that of an effect."""
-    if coroutine.cr_code is Steps.effect.__code__:
+    if coroutine.cr_code in (Steps.effect.__code__, Steps.call.__code__):
         given = coroutine.cr_frame.f_locals
         runner_of(given["self"]).dropped(str(given["name"]))
 

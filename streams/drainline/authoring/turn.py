@@ -9,8 +9,17 @@ from drainline.authoring.history import History
 from drainline.authoring.memory import Memory
 from drainline.authoring.state import State
 from drainline.authoring.steps import Runner, Steps
+from drainline.protocol.callers import Caller
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import Completion
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The turn that has called this one."""
+
+    session: str
+    turn_id: str
 
 
 @dataclass(eq=False)
@@ -33,6 +42,7 @@ class Turn(Steps):
     _memory: Memory = field(repr=False)
     _runner: Callable[[], Runner] = field(repr=False)
     _prefix: str = field(default="", repr=False)
+    parent: Parent | None = None
 
     @property
     def state(self) -> State:
@@ -102,6 +112,10 @@ class Turn(Steps):
     def annotate(self, **values: Any) -> None:
         """Attach facts, such as a model's usage, to the turn's events, whatever its outcome."""
         self._runner().annotate(values)
+
+
+def parent_of(caller: Caller | None) -> Parent | None:
+    return None if caller is None else Parent(caller.session, caller.turn_id)
 
 
 def memory_of(turn: Turn) -> Memory:

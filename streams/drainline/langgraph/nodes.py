@@ -9,7 +9,7 @@ from langgraph.runtime import get_runtime
 
 from drainline.authoring import digests, values
 from drainline.authoring.carrying import Carrier
-from drainline.authoring.steps import Call, Steps, Tags, nested, root_of, runner_of
+from drainline.authoring.steps import Call, Steps, Tags, nested, result_of_child, root_of, runner_of
 from drainline.errors import InvalidInput, StepFailed
 from drainline.langgraph.claims import settled
 from drainline.langgraph.run import RUN, Run, current_task
@@ -36,7 +36,7 @@ class Node(Steps):
         super().__init__(lambda: calls, f"{strand.visit.task}/{lane}")
         self._run, self._visit, turn = run, strand.visit, run.turn
         self.session, self.turn_id, self.metadata = turn.session, turn.id, turn.metadata
-        self.deps, self.local = turn.deps, turn.local
+        self.deps, self.local, self.parent = turn.deps, turn.local, turn.parent
 
     def stream(self, chunk: Any) -> None:
         """Send partial output. It is withdrawn if the node does not finish."""
@@ -130,6 +130,8 @@ class _Calls:
         done = self._run.notes.trace.done.get(id)
         if not isinstance(done, Result):
             raise StepFailed(id, "an earlier try of this tool call began it, and it has not ended")
+        if call.child is not None:
+            return result_of_child(done, call)
         if done.error is not None:
             raise StepFailed(id, done.error, happened=True)
         return values.load_result(done.result, call.returns)

@@ -9,6 +9,7 @@ from drainline.protocol.control.state import ControlState
 from drainline.protocol.frontier import LIMITS_LISTED
 from drainline.protocol.state import (
     DEFERRED,
+    ENDING,
     HELD,
     PARKED,
     QUEUED,
@@ -54,7 +55,7 @@ def _of_partition(state: PartitionState, now: int) -> Iterator[Sample]:
     turns, where = state.turns.values(), [state.partition]
     counts = Counter(turn.status for turn in turns)
     counts[DEFERRED] = len(state.backlog)
-    for status in (DEFERRED, HELD, QUEUED, RUNNING, PARKED, UNRESOLVED):
+    for status in (DEFERRED, HELD, QUEUED, RUNNING, PARKED, ENDING, UNRESOLVED):
         yield Sample(metrics.OPEN, counts[status], [*where, status])
     oldest = min((turn.admitted_at for turn in turns), default=now)
     yield Sample(metrics.OLDEST_OPEN, max(0, now - oldest) / 1000, where)

@@ -5,18 +5,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from drainline.protocol import levels
+from drainline.protocol.callers import Caller
 from drainline.protocol.cells import (
     ANNOTATIONS,
     DEFERRAL,
+    ENDING,
     HEAD,
     INPUT,
     ITEM,
     KEYS,
+    LISTS,
     LONG,
     MARKS,
     NAMES,
     ORPHANS,
     PIN,
+    RESPONSES,
     SIGNALS,
     TRAFFIC,
     TURN,
@@ -30,22 +34,33 @@ from drainline.protocol.cells import (
     turn_key,
 )
 from drainline.protocol.deferrals import Deferrals
-from drainline.protocol.entries import Admit, Change, Dismiss, Finish, Image, Mark, Signal
+from drainline.protocol.entries import (
+    Admit,
+    Change,
+    Dismiss,
+    Finish,
+    Image,
+    Mark,
+    Result,
+    Signal,
+    Unwind,
+)
 from drainline.protocol.events import COMPLETED, REJECTED
 from drainline.protocol.images import PART_TAGS
+from drainline.protocol.mailbox import Mailbox
 from drainline.protocol.replay import retries
 from drainline.protocol.state import OpenTurn, PartitionState
 from drainline.protocol.timetable import Timetable
 from drainline.protocol.trace import Trace
 
 _FOREVER = (1 << 63) - 1
-_LISTED = {kind.__name__: kind for kind in (*get_args(Mark), Signal)}
+_LISTED = {kind.__name__: kind for kind in (*get_args(Mark), Signal, Unwind)}
 
 
 class _Young(NamedTuple):
     session: str
     parts: Sequence[str]
-    """The metadata, the input, the traceparent and the handler's name."""
+    """The metadata, the input, the traceparent, the handler's name and the caller."""
     marks: list[Mark]
 
 
@@ -54,7 +69,7 @@ class Contents:
         """If `lazy`, the cells get a new turn's input and marks only at `write_out`."""
         self.raw, self._lazy = cells, lazy
         self.backlog = Deferrals(cells)
-        self.timers = Timetable(cells)
+        self.timers, self.mailbox = Timetable(cells), Mailbox(cells)
         self._young: dict[int, _Young] = {}
         """By offset. Most complete first, and are never encoded."""
         self._bare: set[tuple[str, int]] = set()
@@ -145,7 +160,10 @@ class Contents:
         return "".join(self._input_parts(turn)[2:3])
 
     def handler(self, turn: OpenTurn) -> str | None:
-        return "".join(self._input_parts(turn)[3:]) or None
+        return "".join(self._input_parts(turn)[3:4]) or None
+
+    def caller(self, turn: OpenTurn) -> Caller | None:
+        return Caller.parse(self._input_parts(turn)[4]) if turn.depth else None
 
     def count_marks(self, turn: OpenTurn) -> int:
         if young := self._young.get(turn.offset):
@@ -167,6 +185,14 @@ class Contents:
     def signals(self, turn: OpenTurn) -> list[Signal]:
         return self._entries(turn_key(turn.session, turn.offset, SIGNALS))
 
+    def responses(self, turn: OpenTurn, start: int = 0) -> list[Result]:
+        """What its children have answered, in the order in which they did."""
+        return self._entries(turn_key(turn.session, turn.offset, RESPONSES), start)
+
+    def ending(self, turn: OpenTurn) -> Unwind:
+        entry: Unwind = _unlisted(self._required(turn_key(turn.session, turn.offset, ENDING)))
+        return entry
+
     def annotations(self, turn: OpenTurn) -> str | None:
         """As of when the turn last stopped without ending."""
         data = self.raw.get(turn_key(turn.session, turn.offset, ANNOTATIONS))
@@ -174,10 +200,8 @@ class Contents:
 
     def admit(self, turn: OpenTurn, entry: Admit, level: int) -> None:
         """At level 1 it leaves what release 1 would, since checkpoints pass between them."""
-        session, parts = (
-            turn.session,
-            (entry.metadata, entry.input, entry.traceparent or "", entry.handler or ""),
-        )
+        session, caller = turn.session, entry.caller or ""
+        parts = entry.metadata, entry.input, entry.traceparent or "", entry.handler or "", caller
         self._young[turn.offset] = _Young(session, parts, [])
         if entry.retry_of is not None:
             data = self._required(turn_key(session, entry.retry_of, INPUT))
@@ -187,7 +211,9 @@ class Contents:
                 if level > levels.FIRST
                 else retries.carried_at_level_1(old, turn.offset)
             )
-            self._young[turn.offset] = _Young(session, data.decode().split("\0"), marks)
+            # Only its parent's retry is a child again.
+            sent = [*data.decode().split("\0"), "", ""][:4]
+            self._young[turn.offset] = _Young(session, [*sent, caller], marks)
         if entry.traffic is not None and level > levels.FIRST:
             self.raw.put(turn_key(session, turn.offset, TRAFFIC), entry.traffic.encode())
         if not self._lazy:
@@ -207,7 +233,7 @@ class Contents:
     def write_out(self, only: int | None = None) -> None:
         for offset in list(self._young) if only is None else self._young.keys() & {only}:
             session, parts, marks = self._young.pop(offset)
-            data = "\0".join(parts).removesuffix("\0").removesuffix("\0").encode()
+            data = (f"{parts[0]}\0" + "\0".join(parts[1:]).rstrip("\0")).encode()
             self.raw.put(turn_key(session, offset, INPUT), data)
             self._bare.add((session, offset))
             for mark in marks:
@@ -221,6 +247,12 @@ class Contents:
 
     def signal(self, turn: OpenTurn, entry: Signal) -> None:
         self._append(self._new_part(turn.session, turn.offset, SIGNALS), _listed(entry))
+
+    def respond(self, turn: OpenTurn, result: Result) -> None:
+        self._append(self._new_part(turn.session, turn.offset, RESPONSES), _listed(result))
+
+    def unwind(self, turn: OpenTurn, entry: Unwind) -> None:
+        self.raw.put(self._new_part(turn.session, turn.offset, ENDING), _listed(entry))
 
     def annotate(self, turn: OpenTurn, annotations: str) -> None:
         self.raw.put(self._new_part(turn.session, turn.offset, ANNOTATIONS), annotations.encode())
@@ -236,7 +268,7 @@ class Contents:
             pass  # The cells have nothing of it.
         elif (turn.session, turn.offset) not in self._bare:
             parts = (SIGNALS, ANNOTATIONS) if retriable else (SIGNALS, ANNOTATIONS, INPUT, MARKS)
-            self._forget(turn.session, turn.offset, parts)
+            self._forget(turn.session, turn.offset, parts + (RESPONSES, ENDING) * bool(turn.calls))
         elif not retriable:
             self.raw.put(turn_key(turn.session, turn.offset, INPUT), None)
         self._bare.discard((turn.session, turn.offset))
@@ -264,9 +296,11 @@ class Contents:
             if tag == DEFERRAL:
                 self.backlog.install(session, part.offset, part.data)
             else:
-                (self._append if tag in (MARKS, SIGNALS) else self.raw.put)(key, part.data)
+                (self._append if tag in LISTS else self.raw.put)(key, part.data)
         for timer in image.timers:
             self.timers.put(session, timer)
+        for letter in image.letters:
+            self.mailbox.install(letter)
         if image.pin is not None:
             self.set_pin(session, image.pin)
         if image.orphans is not None:
@@ -333,16 +367,16 @@ class Contents:
         self.raw.put(key + LONG.pack(count), data)
         self.raw.put(key, b"%d" % (count + 1))
 
-    def _entries(self, key: bytes) -> list[Any]:
-        stored = (json.loads(self._required(key + LONG.pack(n))) for n in range(self._count(key)))
-        return [_LISTED[kind](**fields) for kind, fields in stored]
+    def _entries(self, key: bytes, start: int = 0) -> list[Any]:
+        numbers = range(start, self._count(key))
+        return [_unlisted(self._required(key + LONG.pack(number))) for number in numbers]
 
     def _forget(self, session: str, offset: int, parts: tuple[bytes, ...]) -> None:
         prefix = turn_key(session, offset, b"")
         for part in parts:
             if (data := self.raw.get(prefix + part)) is not None:
                 self.raw.put(prefix + part, None)
-                for number in range(int(data) if part in (MARKS, SIGNALS) else 0):
+                for number in range(int(data) if part in LISTS else 0):
                     self.raw.put(prefix + part + LONG.pack(number), None)
 
     def _change(self, session: str, change: Change, at: int, event: bytes) -> None:
@@ -403,5 +437,10 @@ class Contents:
         return data
 
 
-def _listed(entry: Mark | Signal) -> bytes:
+def _listed(entry: Mark | Signal | Unwind) -> bytes:
     return json.dumps([type(entry).__name__, levels.said_by(entry)]).encode()
+
+
+def _unlisted(data: bytes) -> Any:
+    kind, fields = json.loads(data)
+    return _LISTED[kind](**fields)

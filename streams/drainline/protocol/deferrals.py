@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from drainline.protocol.callers import depth_of
 from drainline.protocol.cells import (
     BACKLOG_BYTES,
     BACKLOG_OFFSETS,
@@ -33,9 +34,9 @@ class Deferrals:
     def turn(self, offset: int) -> OpenTurn | None:
         if (session := self.session(offset)) is None:
             return None
-        _, turn_id, at, traffic, expires_at, origin, retry_of, root = self._fields(session, offset)
+        _, turn_id, at, traffic, expires_at, origin, *more = self._fields(session, offset)
         turn = OpenTurn(offset, session, turn_id, at, DEFERRED, traffic, expires_at, origin)
-        turn.retry_of, turn.root = retry_of, root
+        turn.retry_of, turn.root, turn.depth = more
         return turn
 
     def count(self, session: str) -> int:
@@ -50,7 +51,7 @@ class Deferrals:
 
     def add(self, entry: Admit) -> None:
         fields = len(entry.input) + len(entry.metadata), entry.turn_id, entry.at, entry.traffic
-        more = entry.expires_at, entry.origin, entry.retry_of, entry.root
+        more = entry.expires_at, entry.origin, entry.retry_of, entry.root, depth_of(entry.caller)
         self.install(entry.session, entry.offset, json.dumps([*fields, *more]).encode())
 
     def install(self, session: str, offset: int, data: bytes) -> None:

@@ -127,6 +127,7 @@ class Admit:
     root: int | None = None
     traceparent: str | None = None
     handler: str | None = None
+    caller: str | None = None
 
 
 @dataclass
@@ -262,6 +263,7 @@ class Intent:
     about: str | None = None
     branch: str | None = None
     sketch: str | None = None
+    callee: str | None = None
 
 
 @dataclass
@@ -282,6 +284,8 @@ class Result:
     settled_by: str | None = None
     after: list[str] | None = None
     writes: str | None = None
+    completion: str | None = None
+    root: int | None = None
 
 
 @dataclass
@@ -331,6 +335,62 @@ class Park:
     signals_seen: int
     annotations: str = "{}"
     limit: str | None = None
+    responses_seen: int | None = None
+
+
+@dataclass
+class Summon:
+    session: str
+    turn_id: str
+    run: int
+    caller: str
+    input: str
+    handler: str | None
+    traffic: str | None
+    at: int
+    number: int
+    until: int
+    root: int | None = None
+    traceparent: str | None = None
+
+
+@dataclass
+class Rescind:
+    session: str
+    turn_id: str
+    run: int
+
+
+@dataclass
+class Respond:
+    result: Result
+
+    @property
+    def offset(self) -> int:
+        return self.result.offset
+
+
+Letter = Summon | Rescind | Respond
+"""What a writer says to another partition, in that one's journal."""
+
+
+@dataclass
+class Collect:
+    session: str
+    turn_id: str
+    run: int
+    source: int | None = None
+
+
+@dataclass
+class Unwind:
+    offset: int
+    at: int
+    outcome: str
+    error: str | None
+    annotations: str
+    drain: str | None = None
+    chunks_end: int | None = None
 
 
 @dataclass
@@ -417,12 +477,13 @@ class Image:
     pin: str | None = None
     orphans: bytes | None = None
     timers: list[Timer] = field(default_factory=list)
+    letters: list[bytes] = field(default_factory=list)
 
     def size(self) -> int:
         """An upper bound on the encoded size."""
         names = (*self.keys, *self.values, *(seen.turn_id for seen in self.seen))
         data = (self.previous, *self.values.values(), *self.items, *(t.data for t in self.turns))
-        data += (self.orphans or b"",)
+        data += (self.orphans or b"", *self.letters)
         framing = 62 * len(self.seen) + 40 * len(data) + 460
         framing += sum(timer.size() for timer in self.timers)
         return sum(len(name.encode()) + 4 for name in names) + sum(map(len, data)) + framing
@@ -492,6 +553,9 @@ Entry = (
     | Start
     | Mark
     | Park
+    | Letter
+    | Collect
+    | Unwind
     | Unresolved
     | Interrupt
     | Finish

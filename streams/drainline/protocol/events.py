@@ -26,6 +26,8 @@ QUEUE, REJECT, INTERRUPT = "queue", "reject", "interrupt"
 TURN, SIGNAL, CANCEL, RETRY = "turn", "signal", "cancel", "retry"
 SCHEDULE, UNSCHEDULE = "schedule", "unschedule"
 """The kinds of record on the turns topic."""
+CALL = "call"
+"""One more, which only gives an offset to a child that the journal has been told of."""
 
 DELIVERED = "delivered"
 """How the journal accounts for a signal or a cancel that reached its turn."""

@@ -1,11 +1,12 @@
 """The ledger's summary of a partition. schemas/frontier.avsc documents the fields."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from heapq import nsmallest
 
 from drainline.protocol.evidence import unresolved_by_cordon
 from drainline.protocol.state import (
+    ENDING,
     HELD,
     PARKED,
     QUEUED,
@@ -18,7 +19,7 @@ from drainline.protocol.state import (
 )
 
 TURNS_LISTED, LIMITS_LISTED = 200, 20
-_INTEREST = {UNRESOLVED: 0, RUNNING: 1, PARKED: 2, QUEUED: 3, HELD: 4}
+_INTEREST = {UNRESOLVED: 0, RUNNING: 1, PARKED: 2, ENDING: 2, QUEUED: 3, HELD: 4}
 
 
 @dataclass
@@ -49,7 +50,10 @@ class TurnSummary:
     version: str | None
     blocked_on: list[str] = field(default_factory=list)
     wake_at: int | None = None
+    _: KW_ONLY  # Subclasses' fields keep the places that release 1 gave them.
     limit: str | None = None
+    children: int = 0
+    """Those that it has called, and that have not ended."""
 
 
 @dataclass
@@ -136,6 +140,7 @@ def describe(state: PartitionState, turn: OpenTurn) -> TurnSummary:
         blocked_on=list(turn.blocked_on),
         wake_at=turn.wake_at,
         limit=turn.limit,
+        children=turn.children,
     )
 
 

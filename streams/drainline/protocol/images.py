@@ -14,6 +14,8 @@ PART_TAGS = {
     "signal": cells.SIGNALS,
     "traffic": cells.TRAFFIC,
     "deferral": cells.DEFERRAL,
+    "response": cells.RESPONSES,
+    "ending": cells.ENDING,
 }
 _PART_KINDS = {tag: kind for kind, tag in PART_TAGS.items()}
 _PIECE = 48 << 10
@@ -45,7 +47,7 @@ def check_whole(session: str, images: Sequence[Image]) -> None:
     head = heads[0] if heads else Image(session)
     if not (
         all(i.session == session and not i.turns and len(i.places) == len(i.items) for i in images)
-        and all(image.pin is None for image in images)
+        and all(image.pin is None and not image.letters for image in images)
         and all(seen.offset == seen.root == -1 for image in images for seen in image.seen)
         and len({(t.name, t.recurs) for t in timers}) == len(timers)
         and len(heads) <= 1
@@ -70,11 +72,13 @@ def _add(image: Image, tag: bytes, rest: bytes, value: bytes) -> None:
         image.first, image.length, _, image.used_at, image.previous = cells.Head.unpack(value)
     elif tag == cells.TIMER:
         image.timers.append(timetable.unpack(value))
+    elif tag == cells.LETTER:
+        image.letters.append(value)
     elif tag == cells.PIN:
         image.pin = value.decode()
     elif tag == cells.ORPHANS:
         image.orphans = value
     elif tag == cells.KEYS:
         image.keys = json.loads(value)
-    elif (part := rest[cells.LONG.size :]) not in (cells.MARKS, cells.SIGNALS):  # Not a count.
+    elif (part := rest[cells.LONG.size :]) not in cells.LISTS:  # Not a count.
         image.turns.append(TurnPart(cells.LONG.unpack_from(rest)[0], _PART_KINDS[part[:1]], value))

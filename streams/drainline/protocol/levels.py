@@ -18,20 +18,23 @@ ADDED: dict[type, dict[str, object]] = {
     e.Release: {"more": False},
     e.Inherit: {"more": False},
     e.Pin: {"drain": None},
-    e.Admit: {"handler": None},
+    e.Admit: {"handler": None, "caller": None},
     e.Step: {**_CALL, "cancelled": False, "writes": None},
-    e.Intent: {**_CALL, "about": None},
-    e.Result: {"after": None, "writes": None},
+    e.Intent: {**_CALL, "about": None, "callee": None},
+    e.Result: {"after": None, "writes": None, "completion": None, "root": None},
     e.Wait: _CALL,
     e.Answer: _CALL,
     e.Dismiss: {"session": None, "at": None, "remember_until": None},
-    e.Park: {"limit": None},
+    e.Park: {"limit": None, "responses_seen": None},
     e.Finish: {"orphans": None, "chunks_since": None, "chunks_end": None, "taken_by": None},
     e.Forget: {"ended_by": None},
     e.Image: {"orphans": None},
 }
 """The fields that format 2 adds to entries of format 1, each with the value that says nothing."""
-_NEW = e.Cut, e.Defer, e.Yield, e.Relieve, e.Arm, e.Fire, e.Revoke, e.Disarm
+_NEW = (
+    *(e.Cut, e.Defer, e.Yield, e.Relieve, e.Arm, e.Fire, e.Revoke, e.Disarm),
+    *(e.Summon, e.Rescind, e.Respond, e.Collect, e.Unwind),
+)
 
 E = TypeVar("E", bound=e.Entry)
 
@@ -44,8 +47,10 @@ def needed_by(entry: e.Entry) -> int:
     if isinstance(entry, e.Claim | e.Acknowledge):
         return entry.policy.level
     if isinstance(entry, e.Image):
-        newer = entry.timers or any(
-            (s.chunks_since, s.chunks_end) != (None, None) for s in entry.seen
+        newer = (
+            entry.timers
+            or entry.letters
+            or any((s.chunks_since, s.chunks_end) != (None, None) for s in entry.seen)
         )
         return 2 if newer else FIRST
     return 2 if isinstance(entry, _NEW) else FIRST

@@ -12,6 +12,7 @@ class Status(StrEnum):
     RUNNING = "running"
     PARKED = "waiting"
     UNRESOLVED = "needs_reconciliation"
+    ENDING = "ending"
     ENDED = "ended"
 
 
@@ -23,12 +24,16 @@ TRANSITIONS: dict[type, dict[str, Status]] = {
     e.Unhold: {_S.HELD: _S.QUEUED},
     e.Start: {_S.QUEUED: _S.RUNNING, _S.PARKED: _S.RUNNING, **_GOES_ON},
     **dict.fromkeys((e.Step, e.Intent, e.Doubt, e.Wait, e.Answer, e.Cut), _GOES_ON),
-    e.Result: {_S.UNRESOLVED: _S.QUEUED, **_GOES_ON},  # Queued by the last that was unknown.
+    # Queued by the last that was unknown.
+    e.Result: {_S.UNRESOLVED: _S.QUEUED, _S.ENDING: _S.ENDING, **_GOES_ON},
     e.Park: {_S.RUNNING: _S.PARKED},
     e.Unresolved: dict.fromkeys((_S.QUEUED, _S.RUNNING, _S.UNRESOLVED), _S.UNRESOLVED),
     e.Interrupt: {_S.RUNNING: _S.QUEUED},  # So does any change of the session's holder.
     e.Move: {status: status for status in (_S.QUEUED, _S.PARKED, _S.UNRESOLVED)},
-    e.Finish: dict.fromkeys((_S.DEFERRED, _S.HELD, _S.QUEUED, _S.RUNNING, _S.PARKED), _S.ENDED),
+    e.Unwind: dict.fromkeys((_S.QUEUED, _S.RUNNING, _S.PARKED), _S.ENDING),
+    e.Finish: dict.fromkeys(
+        (_S.DEFERRED, _S.HELD, _S.QUEUED, _S.RUNNING, _S.PARKED, _S.ENDING), _S.ENDED
+    ),
 }
 """For each entry, from which status to which."""
 

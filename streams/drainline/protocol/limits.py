@@ -23,6 +23,8 @@ MAX_ORPHANS = 256 << 10
 MAX_MARKS = 50_000
 """The steps, waits and records of effects in one turn."""
 MAX_EFFECTS = 1000
+"""With the turn's children."""
+MAX_ANCESTORS = 16
 MAX_SIGNALS = 1000
 MAX_STEP_ID = 512
 """Bytes of a step's name with its scopes."""
@@ -36,6 +38,8 @@ MAX_PARTITIONS = 1024
 MAX_WAITING_IN_SESSION = 10_000
 MAX_WAITING_IN_PARTITION = 25_000
 """Those that are admitted or held. At level 2 the rest are deferred, and at level 1 rejected."""
+ROOM_FOR_CHILDREN = 64
+"""So many of each depth are admitted in any case, or parked parents could shut their own out."""
 MAX_INDEX_BYTES = 4 * MIB
 """The ids of one partition's open turns, which must fit in the ledger's value."""
 MAX_BACKLOG = 200_000

@@ -15,6 +15,7 @@ from drainline.protocol.entries import (
     Intake,
     Intent,
     Release,
+    Respond,
     Result,
     Start,
     Step,
@@ -29,7 +30,12 @@ def size_of(entry: Entry) -> int:
         texts = [entry.id, entry.result, entry.error or "", entry.annotations, entry.writes or ""]
         return len("    ".join([*texts, *(entry.after or ())]).encode()) + 4096
     if isinstance(entry, Admit):
-        return len(entry.input.encode()) + len(entry.metadata.encode()) + 900
+        return (
+            len(entry.input.encode())
+            + len(entry.metadata.encode())
+            + 900
+            + len((entry.caller or "").encode())
+        )
     if isinstance(entry, Finish):
         return len(entry.event) + entry.change.size() + len((entry.orphans or "").encode()) + 100
     return _size_of_texts(entry) if isinstance(entry, (Intent, Result)) else _size_of_rare(entry)
@@ -38,6 +44,8 @@ def size_of(entry: Entry) -> int:
 def _size_of_rare(entry: Entry) -> int:
     if isinstance(entry, Defer):
         return size_of(entry.turn)
+    if isinstance(entry, Respond):
+        return size_of(entry.result)
     if isinstance(entry, Arm):
         return entry.timer.size() + 300
     if isinstance(entry, Image):

@@ -16,7 +16,7 @@ _TALLIES_REMEMBERED = 64
 
 HELD, QUEUED, RUNNING = Status.HELD.value, Status.QUEUED.value, Status.RUNNING.value
 PARKED, UNRESOLVED = Status.PARKED.value, Status.UNRESOLVED.value
-DEFERRED = Status.DEFERRED.value
+DEFERRED, ENDING = Status.DEFERRED.value, Status.ENDING.value
 
 
 @dataclass
@@ -55,6 +55,15 @@ class OpenTurn:
     parked_at: int | None = None
     version: str | None = None
     limit: str | None = None
+    depth: int = 0
+    calls: int = 0
+    responses: int = 0
+    responses_seen: int | None = None
+
+    @property
+    def children(self) -> int:
+        """Those that have not ended."""
+        return self.calls - self.responses
 
     @property
     def first_offset(self) -> int:
@@ -118,6 +127,8 @@ class PartitionState:
         self.weight = 0
         self.bound: Counter[str] = Counter()
         """How many of them each version has started."""
+        self.depths: Counter[int] = Counter()
+        """How many are children, at each depth."""
 
     def holder(self, session: str) -> str | None:
         """The only writer that may run this session's turns and write their outcomes."""
@@ -149,6 +160,8 @@ class PartitionState:
         self.turns[turn.offset] = turn
         self.queues.setdefault(turn.session, {})[turn.offset] = turn
         self.weight += turn.weight
+        if turn.depth:
+            self.depths[turn.depth] += 1
         if turn.version is not None:
             self.bound[turn.version] += 1
 
@@ -175,6 +188,8 @@ class PartitionState:
         if not queue:
             del self.queues[turn.session]
         self.weight -= turn.weight
+        if turn.depth:
+            self.depths[turn.depth] -= 1
         self.bind(turn, None)
 
 

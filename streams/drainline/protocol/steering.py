@@ -40,7 +40,8 @@ def may_take(
     for each in behind(state, turn):
         if each.offset in already:
             continue
-        if each.status != QUEUED or each.retry_of is not None or each.offset >= committed_below:
+        runs_alone = each.retry_of is not None or each.depth
+        if runs_alone or each.status != QUEUED or each.offset >= committed_below:
             return
         if not each.cancelled and (each.expires_at is None or now < each.expires_at):
             yield each

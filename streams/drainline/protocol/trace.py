@@ -29,6 +29,8 @@ class Trace:
         """The newest intent of each effect."""
         self.pending: dict[str, str | None] = {}
         """Effects with an intent and no result, each with the reason for doubt, if recorded."""
+        self.children: dict[str, bool] = {}
+        """Calls of children that have no result, each with whether it has been cut short."""
         self.results: dict[str, Result] = {}
         """The newest result of each effect, which may allow another try."""
         self.tries: dict[str, int] = defaultdict(int)
@@ -47,19 +49,30 @@ class Trace:
             self.cut.pop(mark.id, None)  # A framework has made the call again.
         if isinstance(mark, Cut):
             self.cut[mark.id] = mark
+            if mark.id in self.children:
+                self.children[mark.id] = True
             if len(self.marks) > self.loose:  # For other readers of format 1, it stays open.
                 self.waits.pop(mark.id, None)
         elif isinstance(mark, Intent):
-            self.intents[mark.id], self.pending[mark.id] = mark, None
+            self.intents[mark.id] = mark
             self.tries[mark.id] += 1
+            if mark.callee is None:
+                self.pending[mark.id] = None
+            else:
+                self.children[mark.id] = False
         elif isinstance(mark, Doubt):
             self.pending[mark.id] = mark.error
         elif isinstance(mark, Wait):
             self.waits[mark.id] = mark
         elif isinstance(mark, Result):
-            del self.pending[mark.id]
             self.results[mark.id] = mark
-            if mark.happened or mark.error is not None:
+            if mark.id in self.children:
+                del self.children[mark.id]
+                is_over = mark.completion is not None  # Or a retry is going to retry the child.
+            else:
+                del self.pending[mark.id]
+                is_over = mark.happened or mark.error is not None
+            if is_over:
                 self.done[mark.id] = mark
         else:
             self.done[mark.id] = mark
@@ -89,10 +102,10 @@ class Trace:
         return min(fitting, key=lambda signal: signal.wait_id is None, default=None)
 
     def status(self, id: str) -> str:
-        if id in self.pending:
+        if id in self.pending or id in self.children:
             return UNKNOWN
-        result = self.done.get(id)
-        return HAPPENED if isinstance(result, Result) and result.happened else NOT_HAPPENED
+        result = self.results.get(id)
+        return HAPPENED if result is not None and result.happened else NOT_HAPPENED
 
 
 def is_note(id: str) -> bool:
@@ -103,7 +116,9 @@ def is_note(id: str) -> bool:
 def succeeded(mark: Step | Result | Answer) -> bool:
     if isinstance(mark, Answer):
         return mark.value is not None
-    return mark.happened if isinstance(mark, Result) else mark.error is None
+    if isinstance(mark, Result) and mark.completion is None:
+        return mark.happened
+    return mark.error is None
 
 
 def wait_id(offset: int, id: str) -> str:

@@ -66,7 +66,7 @@ class TurnRow:
     session: str
     turn_id: str | None
     status: str
-    """The outcome or, for an open turn, backlog, held, queued, running, waiting or
+    """The outcome or, for an open turn, backlog, held, queued, running, waiting, ending or
     needs_reconciliation."""
     attempt: int
     worker: str | None
@@ -86,6 +86,8 @@ class TurnRow:
     """turn, or the kind of a rejected request: signal, cancel or retry."""
     limit: str | None = None
     """The `Limit` that an open turn has parked for."""
+    children: int = 0
+    """How many of the turns that an open one has called have not ended."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 from drainline.authoring.failures import describe_error
 from drainline.authoring.memory import Memory
 from drainline.authoring.steps import Call
-from drainline.authoring.turn import Turn
+from drainline.authoring.turn import Turn, parent_of
 from drainline.protocol import jsonvalue
 from drainline.protocol.contents import Contents
 from drainline.protocol.decide.orphans import retried_id
@@ -47,6 +47,7 @@ async def rehearse(context: Context, contents: Contents, turn: OpenTurn, level: 
         _Local() if context.pool.hook else None,
         Memory(contents, turn.session, retried_id(turn), level, context.names.pool),
         lambda: runner,
+        parent=parent_of(recorder.caller),
     )
     failure: list[BaseException] = []
 
@@ -81,13 +82,13 @@ class _Unwritten(Recorder):
 
     def __init__(self, contents: Contents, turn: OpenTurn, level: int) -> None:
         self.turn, self.closed, self.level = turn, False, level
-        self.handler = contents.handler(turn)
+        self.handler, self.caller = contents.handler(turn), contents.caller(turn)
         self.trace = supplements.read(contents.marks(turn), turn.offset, level)
 
     def check_size(self, text: str, what: str) -> str:
         return text
 
-    def write(self, mark: Mark) -> None:
+    def write(self, mark: Mark, letter: object = None) -> None:
         self.trace.add(mark)
 
     async def token(self) -> int:

@@ -8,6 +8,7 @@ from drainline.verify.control import ControlLog
 from drainline.verify.records import Plain, fingerprint_of
 from drainline.verify.report import ONE_OUTCOME, ONE_WRITER, Place
 from drainline.verify.turn import (
+    ENDING,
     HAPPENED,
     NOT_HAPPENED,
     PARKED,
@@ -16,6 +17,7 @@ from drainline.verify.turn import (
     Effect,
     Signal,
     Turn,
+    digest_of_response,
 )
 
 _RECONCILER, _SLEEP, _AGAIN = "reconciler", "%sleep", "/%again#"
@@ -51,7 +53,9 @@ class Calls:
 
     def on_intent(self, at: Place, turn: Turn, entry: Plain) -> None:
         id, key, earlier = entry["id"], entry["key"], turn.effects.get(entry["id"])
-        if earlier is not None and earlier.status != NOT_HAPPENED:
+        # A child's retry repeats none of the child's own effects.
+        resumes = earlier and earlier.callee and earlier.run != turn.offset and id not in turn.over
+        if earlier is not None and earlier.status != NOT_HAPPENED and not resumes:
             state = "has happened" if earlier.status == HAPPENED else "may have happened"
             _flag(at, turn, "effect-repeated", f"begins effect {id!r} again, which {state}")
         else:
@@ -65,6 +69,8 @@ class Calls:
             found = f"changes the key of effect {id!r} from {earlier.key!r} to {key!r}"
             _flag(at, turn, "effect-key", found)
         turn.effects[id] = Effect(entry["name"], key, turn.offset, at.offset)
+        if entry["callee"] is not None:
+            turn.effects[id].callee, turn.children[id] = entry["callee"], None
 
     def on_doubt(self, at: Place, turn: Turn, entry: Plain) -> None:
         check_running(at, turn, "doubts an effect")
@@ -75,6 +81,12 @@ class Calls:
         id, happened, by = entry["id"], entry["happened"], entry["settled_by"]
         effect = _pending(at, turn, id)
         if effect is None:
+            return
+        if effect.callee is not None:
+            if turn.children.pop(id) != digest_of_response(entry):
+                _flag(at, turn, "child", f"records a result of {id!r} that its child did not give")
+            effect.status = HAPPENED if happened else NOT_HAPPENED
+            turn.over[id] = entry["error"] is None
             return
         # An operator may have any name, so the turn's state tells who settled it.
         if turn.blocked == UNRESOLVED:
@@ -130,6 +142,18 @@ class Calls:
         turn.blocked_on, turn.wake_at = entry["waits"], entry["until"]
         turn.limit = entry["limit"]
 
+    def check_response(self, at: Place, turn: Turn, entry: Plain) -> None:
+        id = entry["result"]["id"]
+        if turn.children.get(id, "") is None:
+            turn.children[id] = digest_of_response(entry["result"])
+        else:
+            _flag(at, turn, "child", f"gets a response to {id!r}, which has one or was not called")
+
+    def on_unwind(self, at: Place, turn: Turn, entry: Plain) -> None:
+        _check_known(at, turn, "begins to end")
+        turn.runner, turn.blocked, turn.ending = None, ENDING, entry["outcome"]
+        turn.blocked_on, turn.wake_at, turn.limit = [], None, None
+
     def on_unresolved(self, at: Place, turn: Turn, entry: Plain) -> bool:
         listed, unknown = entry["effects"], turn.unknown()
         if turn.blocked == UNRESOLVED:
@@ -166,12 +190,18 @@ class Calls:
 def check_start(at: Place, turn: Turn) -> None:
     if turn.blocked == UNRESOLVED:
         _check_known(at, turn, "starts without an operator's verdict")
+    elif turn.ending is not None:
+        _flag(at, turn, "child", f"starts, though it is to end as {turn.ending!r}")
     elif turn.abort_due:
         _flag(at, turn, "verdict", "starts, though an operator's verdict aborts it")
 
 
 def check_finish(at: Place, turn: Turn, outcome: str, level: int) -> None:
     _check_known(at, turn, f"ends as {outcome!r}")
+    if turn.children:
+        _flag(at, turn, "orphan", f"ends before its child of {next(iter(turn.children))!r} has")
+    if turn.ending not in (None, outcome) and outcome != "failed":  # It may be too large.
+        _flag(at, turn, "child", f"ends as {outcome!r}, and was to end as {turn.ending!r}")
     if outcome == "completed":
         check_running(at, turn, "completes")
     # Format 1 allowed it, and what is on the log cannot be mended.

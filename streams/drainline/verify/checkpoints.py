@@ -9,6 +9,7 @@ from drainline.verify.custody import Identity
 from drainline.verify.records import BATCH, SNAPSHOT, Plain, Unreadable, fingerprint_of
 from drainline.verify.replay import Replay
 from drainline.verify.turn import (
+    ENDING,
     HAPPENED,
     NOT_HAPPENED,
     PARKED,
@@ -16,6 +17,7 @@ from drainline.verify.turn import (
     Effect,
     Signal,
     Turn,
+    digest_of_response,
 )
 from drainline.wire.frames import Joiner
 
@@ -42,6 +44,8 @@ class _Joined:
         self.seen: list[tuple[str, Plain]] = []
         self.traces: dict[int, list[tuple[str, Plain]]] = defaultdict(list)
         self.deferred: list[Turn] = []
+        self.summonses: list[Plain] = []
+        self.callers: dict[int, Plain] = {}
         self.timers: list[tuple[str, Plain]] = []
 
     def add(self, data: bytes) -> None:
@@ -59,11 +63,17 @@ class _Joined:
             self.pins[image["session"]] = image["pin"]
         self.seen += [(image["session"], seen) for seen in image["seen"]]
         self.timers += [(image["session"], timer | {"input": ""}) for timer in image["timers"]]
+        letters = map(json.loads, image["letters"])
+        self.summonses += [fields | {"input": ""} for kind, fields in letters if kind == "Summon"]
         for part in image["turns"]:
-            if part["kind"] in ("mark", "signal"):
+            if part["kind"] in ("mark", "signal", "ending"):
                 self.traces[part["offset"]].append(json.loads(part["data"]))
+            elif part["kind"] == "response":
+                self.traces[part["offset"]].append(("Respond", json.loads(part["data"])[1]))
+            elif part["kind"] == "input" and (caller := part["data"].split(b"\0")[4:]):
+                self.callers[part["offset"]] = json.loads(caller[0])
             elif part["kind"] == "deferral":
-                _, id, _, traffic, _, _, retry_of, root = json.loads(part["data"])
+                _, id, _, traffic, _, _, retry_of, root, _ = json.loads(part["data"])
                 offset, root = part["offset"], part["offset"] if root is None else root
                 turn = Turn(offset, image["session"], id, traffic, retry_of, root, deferred=True)
                 self.deferred.append(turn)
@@ -108,6 +118,8 @@ def _install(joined: _Joined, replay: Replay) -> None:
     replay.highest_final, replay.known = state["highest_final"], joined.sessions
     for session, timer in joined.timers:
         replay.timers.learn(session, timer)
+    for summons in joined.summonses:
+        replay.mailbox.learn(summons)
     for session, seen in joined.seen:
         ended = None
         if seen["root"] >= 0:
@@ -117,6 +129,7 @@ def _install(joined: _Joined, replay: Replay) -> None:
     stored = [_open_turn(t, custody.holder(t["session"])) for t in joined.snapshot["turns"]]
     for turn in (*stored, *joined.deferred):
         _retrace(turn, joined.traces[turn.offset])
+        turn.caller = joined.callers.get(turn.offset)
         replay.add(turn)
         if not turn.held:
             replay.known.add(turn.session)
@@ -130,7 +143,7 @@ def _open_turn(stored: Plain, holder: str | None) -> Turn:
         limit=stored["limit"],
         held=status == "held",
         runner=holder if status == "running" else None,
-        blocked=status if status in (PARKED, UNRESOLVED) else None,
+        blocked=status if status in (PARKED, UNRESOLVED, ENDING) else None,
         **{
             name: stored[name] for name in (*same, "version", "blocked_on", "wake_at", "stopped_by")
         },
@@ -147,11 +160,21 @@ def _retrace(turn: Turn, trace: list[tuple[str, Plain]]) -> None:
             turn.note_step(mark)
         elif kind == "Intent":
             turn.effects[mark["id"]] = Effect(mark["name"], mark["key"], mark["offset"], -1)
+            if mark.get("callee"):
+                turn.effects[mark["id"]].callee, turn.children[mark["id"]] = mark["callee"], None
+        elif kind == "Respond":
+            if mark["id"] in turn.children:
+                turn.children[mark["id"]] = digest_of_response(mark)
+        elif kind == "Unwind":
+            turn.ending = mark["outcome"]
         elif kind == "Doubt":
             turn.effects[mark["id"]].doubts[turn.attempt] = -1
         elif kind == "Result":
             turn.effects[mark["id"]].status = HAPPENED if mark["happened"] else NOT_HAPPENED
-            if mark["happened"] or mark["error"] is not None:
+            if turn.children.pop(mark["id"], False) is None:
+                if mark.get("completion"):
+                    turn.over[mark["id"]] = mark["error"] is None
+            elif mark["happened"] or mark["error"] is not None:
                 turn.over[mark["id"]] = mark["happened"]
         elif kind == "Wait":
             turn.waits[mark["id"]] = mark["name"]

@@ -12,7 +12,7 @@ from drainline.verify.records import FRONTIER, Plain, Unreadable
 from drainline.verify.replay import Replay
 from drainline.verify.report import NO_FALSE_DRAINED, Place
 from drainline.verify.scopes import covers_session, covers_version
-from drainline.verify.turn import PARKED, UNRESOLVED, Turn
+from drainline.verify.turn import ENDING, PARKED, UNRESOLVED, Turn
 
 _COMPARED = (
     *("partition", "frontier", "gaps", "lost", "open", "held", "position"),
@@ -45,9 +45,16 @@ async def read_frontiers(frontiers: Cursor) -> list[Statement]:
         said = {name: frontier[name] for name in _COMPARED}
         said["holders"] = sorted((h["process"], h["owns"]) for h in frontier["holders"])
         said["blocked"] = {
-            turn["offset"]: (turn["status"], turn["blocked_on"], turn["wake_at"])
+            turn["offset"]: (
+                turn["status"],
+                turn["blocked_on"],
+                turn["wake_at"],
+                turn.get("children", 0),
+            )
             for turn in frontier["turns"]
-            if turn["status"] in (PARKED, UNRESOLVED) or turn["blocked_on"] or turn["wake_at"]
+            if turn["status"] in (PARKED, UNRESOLVED, ENDING)
+            or turn["blocked_on"]
+            or turn["wake_at"]
         }
         # JSON of format 1 has no such count.
         said["unpinned"] = {t["drain"]: n for t in frontier["tallies"] if (n := t.get("unpinned"))}
@@ -71,7 +78,7 @@ def _untruths(said: Plain, offset: int, replay: Replay) -> Iterator[str]:
         if name in said["limited"] or len(said["limited"]) < _LIMITS_LISTED
     }
     implied["blocked"] = {
-        turn.offset: (turn.blocked, turn.blocked_on, turn.wake_at)
+        turn.offset: (turn.blocked, turn.blocked_on, turn.wake_at, len(turn.awaited()))
         for turn in replay.open.values()
         if turn.blocked and (turn.offset in said["blocked"] or not partial_list)
     }

@@ -70,7 +70,7 @@ class Inputs:
             at.flag(ONE_OUTCOME, "false-loss", found)
 
     def check_admission(self, at: Place, entry: Plain, record: Record, unnamed: str) -> None:
-        kind = "turn" if entry["retry_of"] is None else "retry"
+        kind = "call" if entry["caller"] else "turn" if entry["retry_of"] is None else "retry"
         said = {"kind": kind, "session": entry["session"], "turn_id": entry["turn_id"]}
         if flaw := _unlike(record, self.schemas, said, unnamed):
             at.flag(ONE_OUTCOME, "wrong-turn", f"Input {record.offset} is admitted, but {flaw}.")

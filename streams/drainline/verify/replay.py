@@ -1,9 +1,10 @@
 """One partition's journal, entry by entry: the rules that need no other topic."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from drainline.verify.calls import Calls, check_finish, check_orphans, check_running, check_start
+from drainline.verify.children import Mailbox, Pairs
 from drainline.verify.commands import NEW_SESSIONS, NEW_TURNS
 from drainline.verify.control import ControlLog
 from drainline.verify.custody import Custody
@@ -28,10 +29,11 @@ class Step(NamedTuple):
 class Replay:
     """Checks a writer's right to the entry NAME, then hands it to `_on_NAME` or to `Calls`."""
 
-    def __init__(self, partition: int, control: ControlLog, calls: Calls) -> None:
+    def __init__(self, partition: int, control: ControlLog, calls: Calls, pairs: Pairs) -> None:
         self.partition, self._control, self._calls = partition, control, calls
         self.custody, self.ids, self.versions = Custody(), Ids(partition), Versions(control)
         self.policy, self.timers = control.policies[0], Timers()
+        self.mailbox = Mailbox(pairs)
         self._taken: tuple[int, set[int]] = -1, set()
         """The turn that last completed, and those that it took which have yet to."""
         self.position = 0
@@ -61,6 +63,8 @@ class Replay:
             elif self._entitled(at, writer, kind, entry):
                 # A signal or a cancel has no turn if the session's keeper has just ended it.
                 stands = own(at, writer, entry) if own else call and turn and call(at, turn, entry)
+                if turn is not None and entry.get("callee"):
+                    self.mailbox.pairs.called(at, turn, entry)
                 if stands is not False:
                     yield Step(kind, entry, writer, turn)
 
@@ -87,6 +91,22 @@ class Replay:
             found = f"{writer} wrote {kind}, but {role} is {rightful or 'nobody'}."
             at.flag(ONE_WRITER, check, found)
         return False
+
+    def _on_summon(self, at: Place, writer: str, entry: Plain) -> None:
+        self.mailbox.learn(entry)
+        self.mailbox.pairs.summoned(at, entry)
+
+    def _on_respond(self, at: Place, writer: str, entry: Plain) -> None:
+        self.mailbox.pairs.responded(at, result := entry["result"])
+        if turn := self.open.get(result["offset"]):
+            self._calls.check_response(at, turn, entry)
+        else:
+            at.flag(
+                ONE_OUTCOME, "orphan", f"A child ends after input {result['offset']}, its parent."
+            )
+
+    def _on_collect(self, at: Place, writer: str, entry: Plain) -> None:
+        self.mailbox.collect(at, entry)
 
     def _on_beat(self, at: Place, writer: str, entry: Plain) -> None:
         """A beat changes nothing."""
@@ -192,6 +212,7 @@ class Replay:
             at.flag(ONE_WRITER, "home", found)
         turn = Turn(offset, session, entry["turn_id"], entry["traffic"], entry["retry_of"], offset)
         turn.policy, turn.deferred = self.policy["version"], deferred
+        turn.caller = self.mailbox.admitted(at, entry)
         self.timers.check_admission(at, session, turn.turn_id)
         if fresh:
             self.ids.admit(at, turn, entry)
@@ -227,6 +248,7 @@ class Replay:
 
     def _on_dismiss(self, at: Place, writer: str, entry: Plain) -> bool:
         self.highest_final = max(self.highest_final, entry["offset"])
+        self.mailbox.dismissed(at, entry)
         return self._name_input(at, entry["offset"])
 
     def _on_start(self, at: Place, writer: str, entry: Plain) -> None:
@@ -272,6 +294,8 @@ class Replay:
             at.flag(ONE_OUTCOME, "state-change", found)
         self.highest_final = max(self.highest_final, turn.offset)
         self.ids.finish(turn, entry)
+        if turn.caller is not None:
+            self.mailbox.pairs.ended(at, turn.turn_id, turn.caller, turn.offset, entry["outcome"])
 
     def _check_taken(self, at: Place, turn: Turn, entry: Plain) -> None:
         """Of a turn that has just ended."""
@@ -283,7 +307,7 @@ class Replay:
             self._taken = turn.offset, (turn.took & queue.keys() if completes else set())
         else:
             wrong = (entry["taken_by"], entry["outcome"]) != (taker, "completed")
-            wrong = wrong or turn.offset not in owed
+            wrong = wrong or turn.offset not in owed or turn.caller is not None
             owed.discard(turn.offset)
         if wrong:
             found = f"Input {turn.offset} ends without its taker, or with another turn."
@@ -305,12 +329,15 @@ class Replay:
             at.flag(ONE_WRITER, "not-at-rest", found)
         self.known.discard(entry["session"])
 
+    _on_rescind = _on_beat  # A child may end before it hears of one.
     # An id that is forgotten too soon shows as `ran-twice`, once that matters.
     _on_forget = _on_recall = _on_served = _on_checkpoint = _on_yield = _on_relieve = _on_beat
 
     def _check_format(self, at: Place, batch: Plain, format: int) -> None:
         """A policy that it carries is checked against the control topic."""
         carried = (entry["policy"] for _, entry in batch["entries"] if "policy" in entry)
+        if all(name.rpartition(".")[2] in _LETTERS for name, _ in batch["entries"]):
+            carried = (policy for policy in self._control.policies[-1:])  # Its sender's counts.
         if format > (level := max(policy["level"] for policy in (self.policy, *carried))):
             found = f"It has format {format}, while the partition is at level {level}."
             at.flag(ONE_WRITER, "format", found)
@@ -337,12 +364,19 @@ class Replay:
         return True
 
     def _let_in(self, at: Place, turn: Turn) -> None:
-        self._check_cordons(at, turn.session, turn.traffic, f"Input {turn.offset}", "is admitted")
+        what = f"Input {turn.offset}"
+        self._check_cordons(at, turn.session, turn.traffic, what, "is admitted", turn.ancestors)
         turn.held = False
         self.known.add(turn.session)
 
     def _check_cordons(
-        self, at: Place, session: str, traffic: str | None, what: str, verb: str
+        self,
+        at: Place,
+        session: str,
+        traffic: str | None,
+        what: str,
+        verb: str,
+        ancestors: Sequence[str] = (),
     ) -> None:
         stages = {NEW_TURNS}
         if session not in self.known:
@@ -351,7 +385,9 @@ class Replay:
             stages.add(f"traffic:{traffic}")
         for cordon in self.policy["cordons"]:
             closed = stages.intersection(cordon["stages"])
-            if closed and covers_session(cordon["scope"], self.partition, session):
+            scope, count = cordon["scope"], self._control.partitions
+            passes = any(covers_session(scope, home_of(each, count), each) for each in ancestors)
+            if closed and covers_session(scope, self.partition, session) and not passes:
                 found = (
                     f"{what} of session {session!r} {verb}, though {cordon['id']} is acknowledged "
                     f"at stage {min(closed)}."
@@ -383,10 +419,14 @@ class Replay:
                 break
 
 
-_BY_ANYONE = {"Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint", "Relieve"}
+_LETTERS = {"Summon", "Rescind", "Respond"}
+_BY_ANYONE = {
+    *("Claim", "Beat", "Fenced", "Inherit", "Offer", "Withdraw", "Checkpoint", "Relieve"),
+    *_LETTERS,
+}
 _BY_OWNER = {
     *("Release", "Acknowledge", "Intake", "Lost", "Admit", "Unhold", "Dismiss"),
     *("Signal", "Cancel", "Lend", "Recall", "Image", "Drop", "Forget", "Served"),
-    *("Defer", "Yield", "Arm", "Fire", "Revoke", "Disarm"),
+    *("Defer", "Yield", "Arm", "Fire", "Revoke", "Disarm", "Collect"),
 }
 """Every other entry is for the holder of the session that it, or its open turn, names."""

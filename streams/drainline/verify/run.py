@@ -8,6 +8,7 @@ from drainline.ports import Extent, Log, Reader
 from drainline.reading.scan import open_reader
 from drainline.verify import evidence
 from drainline.verify.calls import Calls
+from drainline.verify.children import Pairs
 from drainline.verify.control import ControlLog, DrainedReport
 from drainline.verify.cursor import Cursor
 from drainline.verify.evidence import Statement
@@ -74,15 +75,15 @@ class _Run:
         names, control = self._names, self._control
         for claim in self._reports:
             self._state(claim)
-        inputs = []
+        inputs, journals, pairs = [], [], Pairs(control.partitions)
         for partition in range(control.partitions):
             statements = await evidence.read_frontiers(self._cursor(names.frontiers, partition))
             statements += self._statements[partition]
             turns = self._cursor(names.turns, partition)
             inputs.append(Inputs(turns, control.partitions, self._log.registry))
-            journal = self._cursor(names.journal, partition)
+            journals.append(journal := self._cursor(names.journal, partition))
             completions = self._cursor(names.completions, partition)
-            replay = Replay(partition, control, self._calls)
+            replay = Replay(partition, control, self._calls, pairs)
             await PartitionCheck(journal, replay, statements, inputs[-1], completions).run()
             await completions.close()
             if await inputs[-1].read_on():
@@ -90,6 +91,7 @@ class _Run:
                     f"Partition {partition} of {names.turns} from offset {replay.position} on: "
                     "no owner has read it yet."
                 )
+        pairs.conclude(journals)
         for source in inputs:
             for forward in source.forwards:
                 await inputs[forward.home].check_copies(forward)
@@ -124,9 +126,10 @@ class _Run:
                 at = Place(self._report, names.journal, partition, end)
                 input_start = self._before[names.turns][partition].start
                 self._statements[partition].append(evidence.drained(drain, end, at, input_start))
+        pairs = Pairs(control.partitions)
         for partition in partitions:
             journal = self._cursor(names.journal, partition)
-            replay = Replay(partition, control, self._calls)
+            replay = Replay(partition, control, self._calls, pairs)
             await JournalCheck(journal, replay, self._statements[partition]).run()
         if self._report.ok and recorded and drain.id not in self._report.drains:
             raise InvalidInput(

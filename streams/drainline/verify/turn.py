@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from drainline.verify.records import Plain
+from drainline.verify.records import Plain, fingerprint_of
 
 HAPPENED, NOT_HAPPENED, UNKNOWN = "happened", "not_happened", "unknown"
-PARKED, UNRESOLVED = "waiting", "needs_reconciliation"
+PARKED, UNRESOLVED, ENDING = "waiting", "needs_reconciliation", "ending"
 
 
 @dataclass(slots=True)
@@ -21,6 +21,12 @@ class Effect:
     status: str = UNKNOWN
     doubts: dict[int, int] = field(default_factory=dict)
     """By attempt, the journal offset of the first doubt."""
+    callee: str | None = None
+    """The session of the child that it is."""
+
+
+def digest_of_response(result: Plain) -> str:
+    return fingerprint_of(f"{result['completion']}{result['error']}{result.get('root')}".encode())
 
 
 class Signal(NamedTuple):
@@ -71,6 +77,19 @@ class Turn:
     unsteered: set[str] | None = None
     """What was over before it first took any."""
 
+    caller: Plain | None = None
+    children: dict[str, str | None] = field(default_factory=dict)
+    """The calls that have no result, each with a digest of its response, once that has come."""
+    ending: str | None = None
+    """The outcome that it is to have once they have all come."""
+
+    @property
+    def ancestors(self) -> list[str]:
+        return list(self.caller["sessions"]) if self.caller else []
+
+    def awaited(self) -> list[str]:
+        return [id for id, response in self.children.items() if response is None]
+
     def note_step(self, step: Plain) -> None:
         if step["id"].rpartition("/")[2].startswith("%take#") and step["result"].startswith("[["):
             self.took |= {offset for offset, *_ in json.loads(step["result"])}
@@ -78,7 +97,7 @@ class Turn:
         self.over[step["id"]] = step["error"] is None
 
     def unknown(self) -> list[str]:
-        return [id for id, effect in self.effects.items() if effect.status == UNKNOWN]
+        return [id for id, e in self.effects.items() if e.status == UNKNOWN and e.callee is None]
 
     def wait_id(self, id: str) -> str:
         return f"{id}@{self.offset}"

@@ -122,7 +122,9 @@ def read_body(name: str, data: bytes, start: int, writer: Any, reader: Any = Non
     try:
         plain = fastavro.schemaless_reader(buffer, writer, reader, return_record_name=True)
     except Exception as error:  # fastavro raises whatever the damaged bytes lead to.
-        raise InvalidInput(f"The value is a damaged Avro {name} ({error!r:.80}).") from None
+        raise InvalidInput(
+            f"The value is a damaged Avro {name} ({type(error).__name__})."
+        ) from None
     if buffer.tell() != len(data):
         raise InvalidInput(f"The value is a damaged Avro {name}: bytes follow its end.")
     return plain

@@ -9,6 +9,7 @@ from drainline.errors import InvalidInput
 from drainline.ports import Headers
 from drainline.protocol import cron, durations, jsonvalue, limits
 from drainline.protocol.events import (
+    CALL,
     CANCEL,
     INTERRUPT,
     QUEUE,
@@ -41,6 +42,7 @@ _FIELDS = {
     SIGNAL: ("turn_id", "name", "value", "wait_id"),
     CANCEL: ("turn_id",),
     RETRY: ("turn_id",),
+    CALL: ("turn_id",),
 }
 
 
@@ -105,9 +107,8 @@ def check_request(fields: Mapping[str, Any]) -> Request:
     """Check the fields of a signal, a cancel or a retry, given as plain values."""
     kind, wait_id = _kind(fields), fields.get("wait_id")
     if kind not in _FIELDS:
-        raise InvalidInput(
-            f"There is no kind of record {fields['kind']!r:.60}. Use {', '.join(_FIELDS)}."
-        )
+        kinds = ", ".join(each for each in _FIELDS if each != CALL)
+        raise InvalidInput(f"There is no kind of record {fields['kind']!r:.60}. Use {kinds}.")
     _check_names(kind, fields)
     request = Request(kind, limits.check_id(fields.get("turn_id") or "", f"{kind}'s turn_id"))
     if kind == SIGNAL:

@@ -1,18 +1,23 @@
 """What becomes of a turn that the owner has read."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from drainline.protocol import levels, limits
+from drainline.protocol.callers import Caller
 from drainline.protocol.cells import Seen
 from drainline.protocol.contents import Contents
-from drainline.protocol.entries import Admit, Cancel, Unhold
+from drainline.protocol.entries import Admit, Cancel, Summon, Unhold
 from drainline.protocol.events import REJECT, Submission
+from drainline.protocol.homes import home
 from drainline.protocol.policy import Cordon
 from drainline.protocol.state import HELD, OpenTurn, PartitionState
 
 _HEAVIEST_TURN = 3 * limits.MAX_ID
+
+Ancestors = Sequence[tuple[int, str]]
+"""The partition and the session of each open turn that a child is called on behalf of."""
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Arrival:
     """How many turns of the partition may be running or about to. The caps leave those out."""
     of_a_timer: bool = False
     """Its sender was told long ago that it would run, so a cordon holds it and does not reject."""
+    ancestors: Ancestors = ()
 
 
 @dataclass
@@ -62,6 +68,33 @@ def retry(state: PartitionState, contents: Contents, arrival: Arrival, now: int)
     return entry
 
 
+def child(
+    state: PartitionState, contents: Contents, arrival: Arrival, summons: Summon, now: int
+) -> Admit | Refusal:
+    """Admit or hold a child, or its retry. Its earlier run must be known, or it could pay twice."""
+    session, turn_id = arrival.session, summons.turn_id
+    seen = contents.seen(session, turn_id, now)
+    decided: Admit | Refusal
+    if contents.timers.get(session, turn_id) or (seen and summons.root is None):
+        return Refusal(f"A client has used the child's id, {turn_id}. Send the parent anew.")
+    if summons.root is None:
+        decided = _enqueue(state, contents, arrival, now)
+    elif seen is None or seen.root not in (-1, summons.root):
+        return Refusal(
+            "The child's earlier run has left the dedup window, so a retry could repeat its "
+            "effects. Check them, and send the parent anew."
+        )
+    else:
+        decided = retry(state, contents, arrival, now)
+    if isinstance(decided, Admit):
+        decided.caller, decided.expires_at = summons.caller, summons.until
+    return decided
+
+
+def ancestors_of(caller: Caller | None, partitions: int) -> Ancestors:
+    return [(home(session, partitions), session) for session in caller.sessions] if caller else ()
+
+
 def why_no_retry(state: PartitionState, contents: Contents, session: str, seen: Seen) -> str | None:
     if seen.offset < 0:
         return "ran before its session was imported"
@@ -88,7 +121,7 @@ def _enqueue(
     state: PartitionState, contents: Contents, arrival: Arrival, now: int
 ) -> Admit | Refusal:
     session, sent = arrival.session, arrival.submission
-    cordons = _cordons_against(state, contents, session, sent.traffic)
+    cordons = _cordons_against(state, contents, session, sent.traffic, arrival.ancestors)
     for cordon in cordons:
         if cordon.reject and not arrival.of_a_timer:
             return Refusal(
@@ -117,7 +150,9 @@ def _enqueue(
     )
 
 
-def unhold(state: PartitionState, contents: Contents, session: str) -> list[Unhold]:
+def unhold(
+    state: PartitionState, contents: Contents, session: str, partitions: int
+) -> list[Unhold]:
     """Admit the session's held turns in order, up to the first that a cordon still blocks."""
     queue = state.queues.get(session)
     if not queue or next(reversed(queue.values())).status != HELD:
@@ -125,20 +160,27 @@ def unhold(state: PartitionState, contents: Contents, session: str) -> list[Unho
     freed = []
     for turn in queue.values():
         if turn.status == HELD:
-            if _cordons_against(state, contents, session, turn.traffic):
+            ancestors = ancestors_of(contents.caller(turn), partitions)
+            if _cordons_against(state, contents, session, turn.traffic, ancestors):
                 break
             freed.append(Unhold(turn.offset))
     return freed
 
 
-def from_backlog(state: PartitionState, contents: Contents, turn: OpenTurn) -> Admit | None:
+def from_backlog(
+    state: PartitionState, contents: Contents, turn: OpenTurn, partitions: int
+) -> Admit | None:
     """For a session's oldest open turn. None while a cordon blocks it, even one that rejects."""
-    if is_cordoned(state, contents, turn.session, turn.traffic):
+    caller = contents.caller(turn)
+    ancestors = ancestors_of(caller, partitions)
+    if _cordons_against(state, contents, turn.session, turn.traffic, ancestors):
         return None
     named = turn.offset, turn.session, turn.turn_id, turn.admitted_at
-    return Admit(
+    entry = Admit(
         *named, "", "", False, turn.traffic, turn.expires_at, turn.origin, turn.retry_of, turn.root
     )
+    entry.caller = caller.text() if caller else None
+    return entry
 
 
 def room(state: PartitionState, spare: int = 0) -> int:
@@ -161,14 +203,20 @@ def unknown_handler(name: str | None, known: Collection[str | None]) -> str:
 
 
 def _cordons_against(
-    state: PartitionState, contents: Contents, session: str, traffic: str | None
+    state: PartitionState,
+    contents: Contents,
+    session: str,
+    traffic: str | None,
+    ancestors: Ancestors = (),
 ) -> list[Cordon]:
+    """A child passes a cordon that covers an ancestor: a drain is waiting for that one anyway."""
     cordons = [c for c in state.policy.cordons if c.scope.covers_session(state.partition, session)]
     if not cordons:
         return cordons
     head = state.head(session)
     new = (head is None or head.status == HELD) and contents.head(session) is None
-    return [cordon for cordon in cordons if cordon.blocks(traffic, new)]
+    closed = (cordon for cordon in cordons if cordon.blocks(traffic, new))
+    return [c for c in closed if not any(c.scope.covers_session(*each) for each in ancestors)]
 
 
 def _over_cap(state: PartitionState, queued: int, spare: int) -> Refusal | None:

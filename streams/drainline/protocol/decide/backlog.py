@@ -34,6 +34,11 @@ def _fullness(state: PartitionState, contents: Contents) -> float:
     return max(by_count, contents.backlog.size / limits.MAX_BACKLOG_BYTES)
 
 
+def has_reserve(state: PartitionState, depth: int) -> bool:
+    """The deepest open turn of a tree can always get its child in, so a full partition empties."""
+    return bool(depth) and state.depths[depth] < limits.ROOM_FOR_CHILDREN
+
+
 def is_roomy(state: PartitionState) -> bool:
     """Whether a turn may be admitted or held that cannot run yet. Those get half of the room."""
     return 2 * room(state) > limits.MAX_WAITING_IN_PARTITION

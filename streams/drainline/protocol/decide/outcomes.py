@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from drainline.protocol import jsonvalue, limits
 from drainline.protocol.contents import Contents
-from drainline.protocol.decide import orphans
+from drainline.protocol.decide import children, orphans
 from drainline.protocol.decide.turns import Ending, Handoff, Pause, Verdict
-from drainline.protocol.entries import Dismiss, Finish, Interrupt, Park, Unresolved, Wait
+from drainline.protocol.entries import Dismiss, Finish, Interrupt, Park, Unresolved, Unwind, Wait
 from drainline.protocol.events import (
     COMPLETED,
     FAILED,
@@ -22,6 +22,7 @@ from drainline.protocol.state import RUNNING, OpenTurn, PartitionState
 from drainline.protocol.trace import Trace, wait_id
 
 _EFFECTS_LISTED = 4
+_RESPONSE_EXTRA = 16 << 10
 
 
 class Event(NamedTuple):
@@ -51,7 +52,7 @@ class Outcomes:
         now: int,
         trace: Trace | None = None,
         annotations: str | None = None,
-    ) -> tuple[Interrupt | Unresolved | Park | Finish, Event | None]:
+    ) -> tuple[Interrupt | Unresolved | Park | Unwind | Finish, Event | None]:
         """An attempt gives its trace and annotations. Otherwise they come from the fold."""
         if isinstance(verdict, Handoff):
             return Interrupt(turn.offset, verdict.drain), None
@@ -62,7 +63,15 @@ class Outcomes:
             return self._unresolved(turn, verdict, now, trace, annotations)
         if isinstance(verdict, Pause):
             waits, until, seen = verdict.waits, verdict.until, verdict.signals_seen
-            return Park(turn.offset, now, waits, until, seen, annotations, verdict.limit), None
+            more = verdict.limit, verdict.responses_seen
+            return Park(turn.offset, now, waits, until, seen, annotations, *more), None
+        if turn.calls and trace.children:
+            how = verdict.outcome, verdict.error, annotations, verdict.drain, verdict.chunks_end
+            return Unwind(turn.offset, now, *how), None
+        if turn.depth:
+            verdict = children.explained(turn, verdict, now)
+        if turn.depth or trace.results:
+            annotations = children.annotated(annotations, trace, self.contents.caller(turn))
         return self._finish(turn, verdict, now, trace, annotations)
 
     def of_taken(self, turn: OpenTurn, by: OpenTurn, now: int) -> tuple[Finish, Event]:
@@ -103,6 +112,8 @@ class Outcomes:
             )
 
         event, room = event_for(ending, trace.effects()), self.room
+        if turn.depth:  # Its response has all of the event as JSON, and nothing may refuse that.
+            room -= _RESPONSE_EXTRA + 64 * len(trace.intents)
         # One record that the broker refuses would fail every turn in the transaction, for ever.
         if (size := len(event.data) + ending.change.size()) > room:
             why = f"The result has {size:,} bytes, and the topics' max.message.bytes allows"

@@ -35,6 +35,8 @@ class Pause:
     until: int | None
     signals_seen: int
     limit: str | None = None
+    responses_seen: int | None = None
+    """If it waits for a child: a response beyond so many wakes it."""
 
 
 @dataclass
@@ -72,8 +74,9 @@ def on_verdicts(
     """Record what operators have said of a turn's unknown effects, and whether it goes on."""
     said = {
         id: verdict
-        for id in trace.intents
-        if (verdict := verdicts.get((turn.session, turn.offset, turn.attempt, id)))
+        for id, intent in trace.intents.items()
+        if intent.callee is None
+        and (verdict := verdicts.get((turn.session, turn.offset, turn.attempt, id)))
         # A verdict on an effect that was never in doubt counts for nothing.
         and (id in trace.pending or trace.results[id].settled_by == (verdict.by or "operator"))
     }

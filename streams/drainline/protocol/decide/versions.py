@@ -4,7 +4,7 @@ from drainline.protocol.contents import Contents
 from drainline.protocol.decide.turns import Handoff
 from drainline.protocol.entries import Move, Pin
 from drainline.protocol.policy import ABORT, ANY_VERSION, HANDOFF, STEPS
-from drainline.protocol.state import RUNNING, OpenTurn, PartitionState
+from drainline.protocol.state import ENDING, RUNNING, OpenTurn, PartitionState
 
 
 def version_for(state: PartitionState, contents: Contents, session: str) -> str | None:
@@ -57,7 +57,7 @@ def unpin(state: PartitionState, contents: Contents, session: str) -> Pin | None
 
 def _successor(state: PartitionState, contents: Contents, turn: OpenTurn) -> str | None:
     routing = state.policy.routing
-    if routing is None or turn.version is None:
+    if routing is None or turn.version is None or turn.status == ENDING:
         return None
     target = routing.version_for(turn.session)
     able = not {turn.version, ANY_VERSION}.isdisjoint(routing.replays.get(target, ()))

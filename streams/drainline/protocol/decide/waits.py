@@ -6,7 +6,7 @@ from drainline.protocol.contents import Contents
 from drainline.protocol.entries import Signal
 from drainline.protocol.replay import supplements
 from drainline.protocol.replay.wakeups import heard_cancel
-from drainline.protocol.state import HELD, PARKED, UNRESOLVED, OpenTurn
+from drainline.protocol.state import ENDING, HELD, PARKED, UNRESOLVED, OpenTurn
 
 
 def can_run(
@@ -14,8 +14,10 @@ def can_run(
 ) -> bool:
     """A wait times out only once the input is read that far: its signal may have been in time."""
     if turn.status != PARKED:
-        return turn.status not in (HELD, UNRESOLVED)
+        return turn.status not in (HELD, UNRESOLVED, ENDING)
     if timed_out(turn, input_read_at):
+        return True
+    if turn.responses_seen is not None and turn.responses > turn.responses_seen:
         return True
     if turn.cancelled and not heard_cancel(
         supplements.read(contents.marks(turn), turn.offset).marks

@@ -9,7 +9,7 @@ from drainline.protocol.decide import ownership, suspects, waits
 from drainline.protocol.decide.turns import Verdict
 from drainline.protocol.engine.agenda import Agenda
 from drainline.protocol.engine.replica import Replica
-from drainline.protocol.entries import Mark, Signal, Start, Wait
+from drainline.protocol.entries import Mark, Rescind, Result, Signal, Start, Summon, Wait
 from drainline.protocol.replay import supplements
 from drainline.protocol.state import OpenTurn
 from drainline.protocol.trace import Trace
@@ -40,12 +40,19 @@ class Attempt:
         self.level = replica.state.policy.level
         """It keeps to the level that it began at, so that its record is of one kind."""
         self.handler = replica.contents.handler(turn)
+        self.caller = replica.contents.caller(turn)
         self.marks: list[Mark] = []
+        self._letters: dict[int, Summon | Rescind] = {}
+        """By the place of the mark that each commits with."""
         self._agenda, self._generation = agenda, replica.state.generation
         self._earlier = replica.contents.count_marks(turn)
 
     def signals(self) -> list[Signal]:
         return waits.signals(self.replica.contents, self.turn, self.replica.fresh_signals)
+
+    def responses(self, start: int) -> list[Result]:
+        more = self.turn.responses > start
+        return self.replica.contents.responses(self.turn, start) if more else []
 
     def takeable(self, now: int) -> Iterator[tuple[OpenTurn, str, str]]:
         """The turns that it may take, each with its input and its metadata."""
@@ -67,11 +74,18 @@ class Attempt:
         if self.replica.contents.marks(self.turn)[0].offset == self.turn.offset:
             self._supplement(supplements.start_of_retry(self.turn.retry_of))
 
-    def mark(self, mark: Mark, supplemented_by: Iterable[Any] = ()) -> None:
+    def mark(
+        self,
+        mark: Mark,
+        supplemented_by: Iterable[Any] = (),
+        letter: Summon | Rescind | None = None,
+    ) -> None:
         """Under a writer that has ended, it reaches no journal until `resume`."""
         if not (self.abandoned or self.ended):
             for value in supplemented_by:
                 self._supplement(value)
+            if letter is not None:
+                self._letters[len(self.marks)] = letter
             for each in levels.lowered_marks(mark, self.level):
                 self.marks.append(each)
                 self._write(len(self.marks) - 1)
@@ -109,6 +123,8 @@ class Attempt:
     def _write(self, index: int) -> None:
         mark, replica = self.marks[index], self.replica
         replica.write(mark, partial(self._confirm, index + 1))
+        if letter := self._letters.get(index):
+            replica.post(letter.session, letter)
         if isinstance(mark, Wait) and mark.name is not None:
             event = replica.outcomes.of_wait(self.turn, mark, self._agenda.now)
             replica.commits.next.events.append(event)

@@ -46,6 +46,8 @@ class Backlog:
         """The session that last showed that the backlog is not stuck."""
         self._crowded: dict[tuple[str, bool], deque[str]] = {}
         """Sessions, by their tenant and whether they are to be lent."""
+        self._crowded_children: dict[int, deque[str]] = {}
+        """Those of them whose turn is a child, by its depth."""
         self._shares: dict[bool, Shares] = {}
         self._counted_at = 0
         self._expiries: list[tuple[int, int]] = []
@@ -89,10 +91,12 @@ class Backlog:
         if session in state.queues or not (turn := next(contents.backlog.of(session), None)):
             return False
         tenant, lent = self._setup.tenant_of(session), self._is_lent(session)
-        if (entry := admission.from_backlog(state, contents, turn)) is None:
+        if (entry := admission.from_backlog(state, contents, turn, self._setup.partitions)) is None:
             self.cordoned[session] = contents.backlog.count(session)
-        elif not self._has_share(tenant, lent):
+        elif not self._has_share(tenant, lent, turn.depth):
             self._crowded.setdefault((tenant, lent), deque()).append(session)
+            if turn.depth:
+                self._crowded_children.setdefault(turn.depth, deque()).append(session)
             self._agenda.due[replica.partition] = None
         elif lent or has_slot:
             self._take_share(tenant, lent)
@@ -155,9 +159,10 @@ class Backlog:
         replica, version = self.replica, self._setup.me.version
         return not versions.runs_on(replica.state, replica.contents, session, version)
 
-    def _has_share(self, tenant: str, lent: bool) -> bool:
+    def _has_share(self, tenant: str, lent: bool, depth: int = 0) -> bool:
         state, loaned = self.replica.state, len(self.replica.lending)
-        if not backlog.is_roomy(state) and not self._count(lent=False).allows(tenant):
+        roomy = backlog.is_roomy(state) or backlog.has_reserve(state, depth)
+        if not roomy and not self._count(lent=False).allows(tenant):
             return False
         few = not lent or 2 * (loaned + len(state.keepers)) < limits.MAX_LENT_WAITING
         return few or self._count(lent=True).allows(tenant)
@@ -186,6 +191,7 @@ class Backlog:
         """Offer again, a session of each tenant at a time, as many as there is room for."""
         replica = self.replica
         yield from self._agenda.wait(replica.partition, _RECOUNT_MS)
+        self._fill_reserves()
         room = Shares(self._count(lent=False).left, self._count(lent=False).taken.copy())
         waiting, steps = deque(self._crowded), 0
         while waiting and room.left > 0:
@@ -201,6 +207,16 @@ class Backlog:
             if not (steps := steps + 1) % _STRIDE:
                 yield from self._agenda.give_way(replica.partition)
 
+    def _fill_reserves(self) -> None:
+        state, contents = self.replica.state, self.replica.contents
+        for depth, sessions in list(self._crowded_children.items()):
+            free = limits.ROOM_FOR_CHILDREN - state.depths[depth]
+            while sessions and free > 0:
+                session = sessions.popleft()
+                if session not in state.queues and contents.backlog.count(session):
+                    free -= 1
+                    self.offer(session)
+
     def _is_outdated(self) -> bool:
         """Whether the policy has changed in a way that could let a session move on."""
         old, new = self._policy, self.replica.state.policy
@@ -213,6 +229,7 @@ class Backlog:
     def _offer_all(self) -> Steps[None]:
         replica, deferrals = self.replica, self.replica.contents.backlog
         self._policy, self.cordoned, self._crowded = replica.state.policy, {}, {}
+        self._crowded_children = {}
         offered: set[str] = set()
         for number, offset in enumerate(list(replica.state.backlog), 1):
             if turn := deferrals.turn(offset):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from drainline.protocol.engine.agenda import Agenda, Steps
 from drainline.protocol.engine.inputs import Disk
 from drainline.protocol.engine.ready import PROCESS, Transaction
-from drainline.protocol.entries import Admit, Batch, Entry, Finish
+from drainline.protocol.entries import Admit, Batch, Entry, Finish, Letter
 from drainline.protocol.events import COMPLETED
 from drainline.protocol.sizes import size_of
 
@@ -46,6 +46,7 @@ class Commits:
         self._sequences: Counter[int] = Counter()
         self._drafts: dict[int, Draft] = {}
         self._sealed: dict[int, Draft] = {}
+        self._letters: dict[int, list[Written]] = {}
         self._announcements: list[tuple[int, Sequence[Entry], OnCommit]] = []
         self._in_flight: list[tuple[int, list[OnCommit]]] = []
         """For each batch, its partition and who waits for it."""
@@ -82,6 +83,11 @@ class Commits:
         draft.size += size
         self._backlog += size
         return draft
+
+    def post(self, partition: int, letter: Letter) -> None:
+        """For any partition's journal. It commits with the drafts, of which there must be one."""
+        self._letters.setdefault(partition, []).append((letter, None))
+        self._backlog += size_of(letter)
 
     def announce(self, partition: int, *entries: Entry) -> Steps[int]:
         """Commit entries of one kind without applying them. Returns the offset of the last."""
@@ -136,6 +142,10 @@ class Commits:
             for group in _groups(draft.proposals, draft.size, target):
                 self._add(transaction, partition, group)
             draft.disk.seal()
+        letters, self._letters = self._letters, {}
+        for partition, written in letters.items():
+            for group in _groups(written, target + 1, target):
+                self._add(transaction, partition, group)
         return transaction
 
     def _add(self, transaction: Transaction, partition: int, group: list[Written]) -> Batch:

@@ -10,7 +10,7 @@ from drainline.protocol.engine.attempts import Attempt
 from drainline.protocol.engine.inputs import Setup
 from drainline.protocol.engine.ready import Topic
 from drainline.protocol.engine.replica import Replica
-from drainline.protocol.state import PARKED, RUNNING, UNRESOLVED, OpenTurn
+from drainline.protocol.state import ENDING, PARKED, RUNNING, UNRESOLVED, OpenTurn
 
 _SWEEP_GAP_MS = 50
 
@@ -46,6 +46,8 @@ class Deadlines:
         """Apply all that is due to a turn that this writer holds. True if something stopped it."""
         if attempt is not None and (attempt.abandoned or turn.status != RUNNING):
             attempt = None
+        if turn.status == ENDING:
+            return self._end(turn)
         if turn.status == UNRESOLVED:
             return self._resolve(turn) or (turn.status != UNRESOLVED and self.enforce(turn, None))
         if self.replica.state.policy.cordons_of(turn.version):
@@ -63,10 +65,15 @@ class Deadlines:
             self.conclude(turn, verdict)
         return verdict is not None
 
-    def conclude(self, turn: OpenTurn, verdict: turns.Verdict) -> None:
+    def conclude(
+        self, turn: OpenTurn, verdict: turns.Verdict, annotations: str | None = None
+    ) -> None:
         taken = self.replica.taken_by(turn)
-        self.replica.conclude(turn, verdict)
-        self.look_at(taken)
+        self.replica.conclude(turn, verdict, annotations=annotations)
+        if turn.offset not in self.replica.state.turns:
+            self.look_at(taken)
+        elif turn.status == ENDING:
+            self._end(turn)
 
     def look_at(self, taken: Iterable[OpenTurn]) -> None:
         """After the turn that took these has stopped. A cancel or a deadline may have waited."""
@@ -111,6 +118,16 @@ class Deadlines:
             or turns.on_deadline(policy, state.partition, holder, turn, running)
             or (versions.handoff(state, contents, turn) if running else None)
         )
+
+    def _end(self, turn: OpenTurn) -> bool:
+        """A parent gets the outcome that it was going to have, once its last child has ended."""
+        if not turn.children:
+            due = self.replica.contents.ending(turn)
+            ending = turns.Ending(
+                due.outcome, due.error, drain=due.drain, chunks_end=due.chunks_end
+            )
+            self.conclude(turn, ending, due.annotations)
+        return not turn.children
 
     def _is_taken(self, turn: OpenTurn) -> bool:
         """A handler has seen it, so it ends with that turn, or is judged once that has ended."""

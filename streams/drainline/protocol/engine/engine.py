@@ -19,7 +19,7 @@ from drainline.protocol.engine.ready import PROCESS, Ask, Groups, Question, Read
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.engine.roles import Role
 from drainline.protocol.engine.scheduler import Scheduler
-from drainline.protocol.entries import Batch, Mark
+from drainline.protocol.entries import Batch, Mark, Rescind, Summon
 from drainline.protocol.homes import home
 from drainline.protocol.queries import Query
 from drainline.protocol.trace import Trace
@@ -194,8 +194,14 @@ class Engine:
     def input_refused(self, attempt: Attempt, why: str) -> None:
         self._scheduler.refused(attempt, why)
 
-    def marked(self, attempt: Attempt, mark: Mark, supplements: Sequence[Any] = ()) -> None:
-        attempt.mark(mark, supplements)
+    def marked(
+        self,
+        attempt: Attempt,
+        mark: Mark,
+        supplements: Sequence[Any] = (),
+        letter: Summon | Rescind | None = None,
+    ) -> None:
+        attempt.mark(mark, supplements, letter)
 
     def wait_ran_out(self, attempt: Attempt) -> None:
         """The attempt is woken once the input is read as far as now."""

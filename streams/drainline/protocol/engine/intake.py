@@ -1,14 +1,25 @@
 """The owner reads the turns topic and accounts for every offset."""
 
+from dataclasses import replace
 from logging import ERROR
 from typing import Any
 
 from drainline.protocol import levels, limits
+from drainline.protocol.callers import Caller
 from drainline.protocol.cells import Seen
-from drainline.protocol.decide import admission, backlog, loans, requests, timers, versions
+from drainline.protocol.decide import (
+    admission,
+    backlog,
+    children,
+    loans,
+    requests,
+    timers,
+    versions,
+)
 from drainline.protocol.decide.admission import Arrival, Refusal
 from drainline.protocol.engine.agenda import Routine, Steps
 from drainline.protocol.engine.backlog import Backlog
+from drainline.protocol.engine.children import Children
 from drainline.protocol.engine.inputs import STRIDE, Input, Stride, Unreadable
 from drainline.protocol.engine.process import Process
 from drainline.protocol.engine.ready import Feed, Topic
@@ -18,6 +29,7 @@ from drainline.protocol.entries import (
     Arm,
     Beat,
     Cancel,
+    Collect,
     Disarm,
     Dismiss,
     Intake,
@@ -27,6 +39,7 @@ from drainline.protocol.entries import (
     Timer,
 )
 from drainline.protocol.events import (
+    CALL,
     DELAYED,
     DELIVERED,
     DUPLICATE,
@@ -37,12 +50,14 @@ from drainline.protocol.events import (
     REJECTED,
     RETRY,
     TURN,
+    Completion,
     Request,
     Schedule,
     Submission,
 )
 from drainline.protocol.homes import home
 from drainline.protocol.jsonvalue import Raw
+from drainline.protocol.mailbox import Address
 from drainline.protocol.sizes import size_of
 
 _PATIENCE_MS = 250
@@ -57,6 +72,7 @@ class InputReader(Routine):
         self._process, self._replica, self._agenda = process, replica, process.agenda
         self._scheduler, self._slots = process.scheduler, process.setup.concurrency + STRIDE
         self._backlog, self._overfull = deferred, False
+        self.children = Children(process.agenda, replica, self._cancel)
         replica.committed_below = replica.state.position
 
     def _take(self) -> Steps[None]:
@@ -70,6 +86,7 @@ class InputReader(Routine):
         for record in stride.inputs:
             self._account_for(record)
         if stride.lost:
+            self.children.take_stock()
             self._agenda.tell(
                 ERROR,
                 f"Input {state.position} to {stride.end - 1} of partition {state.partition} was "
@@ -110,7 +127,7 @@ class InputReader(Routine):
             return False
         if isinstance(sent, Submission):
             return sent.if_busy == REJECT or self._at_risk(record)
-        return isinstance(sent, Request)
+        return isinstance(sent, Request) and sent.kind != CALL
 
     def _at_risk(self, record: Input) -> bool:
         state, contents, sent = self._replica.state, self._replica.contents, record.sent
@@ -128,6 +145,8 @@ class InputReader(Routine):
             self._reschedule(record, sent)
         elif isinstance(sent, Submission):
             self._submit(record, sent)
+        elif sent.kind == CALL:
+            self._summon(record, sent.turn_id)
         elif timer := self._timer(record, sent.turn_id):
             self._set(record, sent.kind, timers.deliver(record.session, timer, sent, record.offset))
         elif sent.kind == RETRY:
@@ -183,6 +202,34 @@ class InputReader(Routine):
             self._backlog.take_in(decided)
             if sent.if_busy == INTERRUPT:
                 self._scheduler.review(replica, [session])
+
+    def _summon(self, record: Input, turn_id: str) -> None:
+        """Admit the child that the record names, or tell its parent why not."""
+        replica, session, now = self._replica, record.session, self._agenda.now
+        summons = replica.contents.mailbox.summons(session, turn_id)
+        if summons is None or replica.state.policy.level == levels.FIRST:
+            self._reject(record, CALL, "No turn is calling this child. Use `turn.call`.")
+            return
+        if rescinded := replica.contents.mailbox.has(Address(session, turn_id, summons.run, False)):
+            replica.write(Collect(session, turn_id, summons.run))
+        replica.write(Collect(session, turn_id, summons.run, record.offset))
+        caller = Caller.parse(summons.caller)
+        sent = Submission(summons.input, turn_id, traffic=summons.traffic, handler=summons.handler)
+        arrival = Arrival(record.offset, session, sent, None, self._slots)
+        arrival.ancestors = admission.ancestors_of(caller, self._process.setup.partitions)
+        decided = self._cannot_run(session, sent) or admission.child(
+            replica.state, replica.contents, arrival, summons, now
+        )
+        if isinstance(decided, Refusal):
+            refusal = replace(self._reject(record, CALL, decided.reason), turn_id=turn_id)
+            replica.post(caller.session, children.response(caller, refusal, summons.root))
+            return
+        decided.traceparent = summons.traceparent
+        if rescinded:
+            self._backlog.defer(decided)
+            self._cancel(Cancel(record.offset))
+        else:
+            self._backlog.take_in(decided)
 
     def _cancel(self, entry: Cancel) -> None:
         self._request(entry, self._replica.fresh_cancels, entry.offset)
@@ -281,15 +328,15 @@ class InputReader(Routine):
 
     def _reject(
         self, record: Input, kind: str, why: str, turn_id: str | None = None, metadata: str = "{}"
-    ) -> None:
+    ) -> Completion:
         # A refused request must not read as the outcome of the turn that it names.
         turn_id, reason = (turn_id, None) if kind == TURN else (None, why)
         entry = Dismiss(record.offset, REJECTED, reason)
-        self._dismiss(record, entry, turn_id, metadata, kind=kind, error=why)
+        return self._dismiss(record, entry, turn_id, metadata, kind=kind, error=why)
 
     def _dismiss(
         self, record: Input, entry: Dismiss, turn_id: str | None, metadata: str, **details: Any
-    ) -> None:
+    ) -> Completion:
         replica, now = self._replica, self._agenda.now
         details |= {"origin": record.origin, "metadata": Raw(metadata)}
         if record.session:
@@ -298,3 +345,4 @@ class InputReader(Routine):
         replica.write(entry)
         event = replica.outcomes.of_dismissal(entry, record.session, turn_id, now, **details)
         replica.commits.next.events.append(event)
+        return event.completion

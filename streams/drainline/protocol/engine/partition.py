@@ -29,8 +29,11 @@ from drainline.protocol.entries import (
     Offer,
     Recall,
     Relieve,
+    Rescind,
+    Respond,
     Return,
     Signal,
+    Summon,
     Unhold,
     Withdraw,
 )
@@ -48,9 +51,15 @@ class Duties:
 
     def __init__(self, process: Process, replica: Replica) -> None:
         setup, agenda, scheduler = process.setup, process.agenda, process.scheduler
-        self.backlog = Backlog(setup, agenda, replica, scheduler.line, scheduler.admitted)
+
+        def admitted(replica: Replica, entry: Admit) -> None:
+            if entry.caller is not None:
+                self.intake.children.watch(entry.offset)
+            scheduler.admitted(replica, entry)
+
+        self.backlog = Backlog(setup, agenda, replica, scheduler.line, admitted)
         scheduler.backlogs[replica.partition] = self.backlog
-        self.intake = InputReader(process, replica, self.backlog)
+        self.intake: InputReader = InputReader(process, replica, self.backlog)
         self.timers = Timers(agenda, replica)
         self.replies = Replies(process, replica, self.backlog)
         self.upkeep = Upkeep(process, replica)
@@ -87,6 +96,7 @@ class Partition:
             deadlines.advance()
         if self.duties is not None:
             self.duties.intake.advance()
+            self.duties.intake.children.advance()
             self.duties.backlog.advance()
             self.duties.replies.advance()
             self.duties.upkeep.advance()
@@ -108,6 +118,9 @@ class Partition:
         self._leases.silence.heard(batch.writer)
         if self.duties is not None:
             self.duties.absences.silence.heard(batch.writer)
+            for entry in batch.entries:
+                if isinstance(entry, Summon | Rescind):
+                    self.duties.intake.children.note(entry)
         if not scheduler.attached(replica) or replica.writer not in replica.state.parties:
             return
         for turn in ended if self.duties is not None else ():
@@ -121,7 +134,7 @@ class Partition:
                 scheduler.recall(replica, entry.session)
             elif isinstance(entry, Admit):
                 scheduler.admitted(replica, entry)
-            elif isinstance(entry, Signal | Cancel | Unhold):
+            elif isinstance(entry, Signal | Cancel | Unhold | Respond):
                 scheduler.requested(replica, entry.offset)
             elif isinstance(entry, (*fold.FREEING, Acknowledge, Offer, Withdraw)):
                 ownership.acknowledge(self._process, replica)

@@ -8,7 +8,7 @@ from drainline.protocol.decide.outcomes import Event
 from drainline.protocol.decide.turns import Verdict
 from drainline.protocol.engine.inputs import Input
 from drainline.protocol.entries import Batch
-from drainline.protocol.events import Submission
+from drainline.protocol.events import Request, Submission
 
 if TYPE_CHECKING:
     from drainline.protocol.engine.attempts import Attempt
@@ -65,8 +65,8 @@ class Transaction:
     events: list[Event] = field(default_factory=list)
     strays: list[tuple[int, int, Input]] = field(default_factory=list)
     """Input to pass on: from which partition, and to which."""
-    turns: list[tuple[int, str, Submission]] = field(default_factory=list)
-    """Those of timers, each with its partition and its session."""
+    turns: list[tuple[int, str, Submission | Request]] = field(default_factory=list)
+    """Those of timers and of children, each with its partition and its session."""
     senders: list["Attempt"] = field(default_factory=list)
     """Attempts whose `sends` commit too."""
 

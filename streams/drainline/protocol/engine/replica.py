@@ -8,17 +8,18 @@ before them, or they never commit. Entries that race are applied only when they 
 from logging import WARNING
 
 from drainline.protocol import levels, steering
-from drainline.protocol.decide import loans
+from drainline.protocol.decide import children, loans
 from drainline.protocol.decide.outcomes import Outcomes
-from drainline.protocol.decide.turns import Verdict
+from drainline.protocol.decide.turns import Ending, Verdict
 from drainline.protocol.engine.agenda import Agenda, Steps
 from drainline.protocol.engine.commits import Commits, OnCommit
 from drainline.protocol.engine.inputs import Disk, Setup
 from drainline.protocol.engine.ready import Ask, Question, Topic
-from drainline.protocol.entries import Batch, Entry, Fenced, Finish, Lend
+from drainline.protocol.entries import Batch, Entry, Fenced, Finish, Lend, Letter, Unwind
 from drainline.protocol.events import COMPLETED
+from drainline.protocol.homes import home
 from drainline.protocol.sizes import size_of
-from drainline.protocol.state import OpenTurn
+from drainline.protocol.state import ENDING, RUNNING, OpenTurn
 from drainline.protocol.trace import Trace
 
 _STUCK_MS = 45_000
@@ -52,7 +53,7 @@ class Replica:
         """Turns that parked for a limit, which has opened for them."""
         self.yielded = self.relieved = False
         """Its `Yield` is committed; a successor has answered."""
-        self._agenda = agenda
+        self._agenda, self._partitions = agenda, setup.partitions
 
     @property
     def owns(self) -> bool:
@@ -68,6 +69,10 @@ class Replica:
             raise AssertionError(f"{self.writer} decided on a void entry: {entry!r:.300}")
         self.commits.draft(self.disk, size_of(entry)).entries.append((entry, on_commit))
 
+    def post(self, session: str, letter: Letter) -> None:
+        """To the session's home. It commits with the entries that it tells of."""
+        self.commits.post(home(session, self._partitions), letter)
+
     def conclude(
         self,
         turn: OpenTurn,
@@ -77,10 +82,22 @@ class Replica:
         on_commit: OnCommit | None = None,
     ) -> str | None:
         """Write how a turn or its attempt stopped. Returns the outcome, if that is final."""
+        if turn.calls and isinstance(verdict, Ending) and not turn.pending:
+            trace = self._hear_children(turn)
+            if turn.children and verdict.outcome == COMPLETED:
+                verdict = children.on_return(self.contents, turn)
         entry, event = self.outcomes.of_turn(turn, verdict, self._agenda.now, trace, annotations)
         completes = isinstance(entry, Finish) and entry.outcome == COMPLETED
         taken = self.taken_by(turn) if completes else ()
+        caller = self.contents.caller(turn) if isinstance(entry, Finish) else None
         self.write(entry, on_commit)
+        if isinstance(entry, Unwind) and trace is not None:
+            for letter in children.abandoned(self.contents, turn, trace):
+                self.post(letter.session, letter)
+        elif caller is not None and event is not None:
+            seen = self.contents.remembered(turn.session, turn.turn_id)
+            root = seen.root if seen and seen.root >= 0 else None
+            self.post(caller.session, children.response(caller, event.completion, root))
         self.roused.discard(turn.offset)
         if event is not None:
             self.commits.next.events.append(event)
@@ -145,11 +162,30 @@ class Replica:
         while self.state.journal_offset < stable:
             yield
 
+    def read_input(self) -> Steps[None]:
+        """Until every record that any owner has put on the turns topic is accounted for."""
+        yield from self.commits.settled(self.partition)
+        _, end = yield from self.end_of(Topic.TURNS)
+        while self.state.position < end:
+            yield
+
     def end_of(self, topic: Topic) -> Steps[tuple[int, int]]:
         return self._agenda.ask(Question(Ask.END, self.partition, topic))
 
     def confirm_place(self) -> Steps[bool]:
         return self._agenda.ask(Question(Ask.PLACE, self.partition, self.state.position))
+
+    def _hear_children(self, turn: OpenTurn) -> Trace:
+        """Once all have ended, record the results that the handler has not asked for."""
+        trace = self.contents.trace(turn)
+        if not turn.children and turn.status in (RUNNING, ENDING):
+            for response in self.contents.responses(turn):
+                if response.id in trace.children:
+                    result = children.recorded(trace, response)
+                    result.after = []
+                    self.write(result)
+                    trace.add(result)
+        return trace
 
     def _reach(self, offset: int, ms: int) -> Steps[bool]:
         return self._agenda.wait(self.partition, ms, lambda: self.state.journal_offset >= offset)

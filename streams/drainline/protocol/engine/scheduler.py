@@ -90,7 +90,7 @@ class Scheduler:
             self._place(deadlines, entry.session)
 
     def requested(self, replica: Replica, offset: int) -> None:
-        """A signal, a cancel or an unhold for this turn is committed."""
+        """A signal, a cancel, an unhold or a child's response for this turn is committed."""
         if turn := replica.state.turns.get(offset):
             self.review(replica, [turn.session])
 
@@ -106,7 +106,9 @@ class Scheduler:
                     if turn.offset in state.turns:  # Or it has ended with the one that took it.
                         deadlines.enforce(turn, live.attempt if live else None)
             if replica.owns:
-                for entry in admission.unhold(state, replica.contents, session):
+                for entry in admission.unhold(
+                    state, replica.contents, session, self._setup.partitions
+                ):
                     replica.write(entry)
             self._place(deadlines, session)
 

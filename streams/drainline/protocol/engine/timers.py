@@ -6,7 +6,6 @@ is fired again if that record is lost.
 
 from drainline.protocol.decide import timers
 from drainline.protocol.engine.agenda import Agenda, Routine, Steps
-from drainline.protocol.engine.ready import Topic
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.entries import Timer
 from drainline.protocol.limits import MIB
@@ -42,7 +41,7 @@ class Timers(Routine):
         replica = self._replica
         due, rest = self._look()
         if due:
-            yield from self._read_input()
+            yield from replica.read_input()
             due, rest = self._look()
         for session, timer in due:
             entry = timers.fire(replica.state, replica.contents, session, timer, self._agenda.now)
@@ -54,14 +53,6 @@ class Timers(Routine):
                 )
         self._start = rest
         yield from self._agenda.give_way(replica.partition)
-
-    def _read_input(self) -> Steps[None]:
-        """Until every record that was fired before, by any owner, is accounted for."""
-        replica = self._replica
-        yield from replica.commits.settled(replica.partition)
-        _, end = yield from replica.end_of(Topic.TURNS)
-        while replica.state.position < end:
-            yield
 
     def _look(self) -> tuple[list[tuple[str, Timer]], bytes | None]:
         """Some that can fire now, and the place of the next."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from drainline.protocol import entries as e
 from drainline.protocol.contents import Contents
-from drainline.protocol.fold import intake, ownership, sessions, timers, turns
+from drainline.protocol.fold import intake, letters, ownership, sessions, timers, turns
 from drainline.protocol.state import PartitionState
 
 _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] = {
@@ -48,6 +48,11 @@ _RULES: dict[type, Callable[[PartitionState, str, Any, Contents | None], bool]] 
     e.Answer: turns.mark,
     e.Cut: turns.mark,
     e.Park: turns.park,
+    e.Summon: letters.post,
+    e.Rescind: letters.post,
+    e.Respond: letters.respond,
+    e.Collect: letters.collect,
+    e.Unwind: turns.unwind,
     e.Unresolved: turns.unresolved,
     e.Interrupt: turns.interrupt,
     e.Finish: turns.finish,

@@ -2,6 +2,7 @@
 
 from drainline.errors import UnreadableLog
 from drainline.protocol import life
+from drainline.protocol.callers import depth_of
 from drainline.protocol.contents import Contents
 from drainline.protocol.entries import (
     Acknowledge,
@@ -122,4 +123,5 @@ def _turn(entry: Admit, status: str) -> OpenTurn:
         entry.origin,
         retry_of=entry.retry_of,
         root=entry.root,
+        depth=depth_of(entry.caller),
     )

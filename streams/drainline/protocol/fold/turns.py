@@ -14,11 +14,12 @@ from drainline.protocol.entries import (
     Start,
     Step,
     Unresolved,
+    Unwind,
 )
 from drainline.protocol.events import EXPIRED
-from drainline.protocol.state import UNRESOLVED, OpenTurn, PartitionState
+from drainline.protocol.state import RUNNING, UNRESOLVED, OpenTurn, PartitionState
 
-_OfTurn = Start | Move | Mark | Park | Unresolved | Interrupt | Finish
+_OfTurn = Start | Move | Mark | Park | Unwind | Unresolved | Interrupt | Finish
 
 
 def start(state: PartitionState, writer: str, entry: Start, _: Contents | None) -> bool:
@@ -56,7 +57,11 @@ def mark(state: PartitionState, writer: str, entry: Mark, contents: Contents | N
 def intent(state: PartitionState, writer: str, entry: Intent, contents: Contents | None) -> bool:
     if not mark(state, writer, entry, contents):
         return False
-    state.turns[entry.offset].pending += 1
+    turn = state.turns[entry.offset]
+    if entry.callee is None:
+        turn.pending += 1
+    else:
+        turn.calls += 1
     return True
 
 
@@ -64,7 +69,7 @@ def result(state: PartitionState, writer: str, entry: Result, contents: Contents
     if not mark(state, writer, entry, contents):
         return False
     turn = state.turns[entry.offset]
-    turn.pending -= 1
+    turn.pending -= entry.completion is None
     if turn.status == UNRESOLVED:
         left = [effect for effect in turn.blocked_on if effect != entry.id]
         state.block(turn, UNRESOLVED if turn.pending else life.after(UNRESOLVED, Result), left)
@@ -77,9 +82,23 @@ def park(state: PartitionState, writer: str, entry: Park, contents: Contents | N
         return False
     state.block(turn, life.after(turn.status, Park), entry.waits, entry.limit)
     turn.parked_at, turn.wake_at, turn.signals_seen = entry.at, entry.until, entry.signals_seen
+    turn.responses_seen = entry.responses_seen
     turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
     if contents is not None:
         contents.annotate(turn, entry.annotations)
+    return True
+
+
+def unwind(state: PartitionState, writer: str, entry: Unwind, contents: Contents | None) -> bool:
+    turn = _held_by(state, writer, entry)
+    if turn is None or turn.pending:
+        return False
+    if turn.status == RUNNING:
+        turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
+    state.block(turn, life.after(turn.status, Unwind), [])
+    turn.parked_at, turn.wake_at = entry.at, None
+    if contents is not None:
+        contents.unwind(turn, entry)
     return True
 
 
@@ -111,8 +130,8 @@ def finish(state: PartitionState, writer: str, entry: Finish, contents: Contents
     if entry.offset in state.backlog:
         return _finish_deferred(state, writer, entry, contents)
     turn = _held_by(state, writer, entry)
-    # An unknown outcome is never a final one, whoever says so.
-    if turn is None or turn.pending:
+    # An unknown outcome is never a final one, and a parent never ends before its children.
+    if turn is None or turn.pending or turn.children:
         return False
     state.remove(turn)
     state.highest_final = max(state.highest_final, entry.offset)

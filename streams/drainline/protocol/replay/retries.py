@@ -17,6 +17,8 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     take a second path to the same end. So there failures, cuts and the order stay too, though the
     order only until a client's cancel, which a retry does not repeat.
 
+    A child that did not complete, and has run, stays as a result without an end. It is retried.
+
     The turns that it took have gone back to the queue, so from its first take on only effects stay.
 
     The marks keep their old offset, which shows that they are carried. Those that have left the
@@ -34,12 +36,16 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
         woken += mark.after or ()
         ordered = ordered and place <= last_intent and CANCEL not in woken and not steered
         end = trace.done.get(mark.id)
+        last = trace.results.get(mark.id)
         if isinstance(mark, Cut):
             kept = ordered and trace.cut.get(mark.id) is mark
         elif end is not None and (mark is end or mark is trace.intents.get(mark.id)):
             kept = succeeded(end) or places[id(end)] < last_intent
         else:
             kept = False
+        if not kept and last is not None and last.root is not None:
+            kept = mark is last or mark is trace.intents[mark.id]
+            mark = replace(last, completion=None) if mark is last else mark
         if kept:
             left_before = mark.after is None and mark.offset != retry_of
             yield replace(mark, after=woken if ordered and not left_before else None)

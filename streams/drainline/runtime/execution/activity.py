@@ -45,7 +45,13 @@ class Postponed(NamedTuple):
     limit: str | None = None
 
 
-Obstacle = Wait | Postponed | Handoff | None
+class Child(NamedTuple):
+    """A call that waits for its child, and has looked at so many responses."""
+
+    seen: int
+
+
+Obstacle = Wait | Postponed | Child | Handoff | None
 """What a branch is blocked on. None is an effect whose outcome nobody here can learn."""
 
 Tasks = Callable[[], Iterable[asyncio.Task[Any]]]
@@ -160,7 +166,7 @@ class Activity:
 
     def wake(self) -> None:
         """Let every wait look again."""
-        self._unblock(Wait, Postponed)
+        self._unblock(Wait, Postponed, Child)
 
     def ask_to_cancel(self) -> None:
         self.cancel_due = not self.cancel_heard
@@ -309,7 +315,8 @@ class Activity:
         postponed = [obstacle for obstacle in obstacles if isinstance(obstacle, Postponed)]
         ends = filter(None, [*(each.until for each in waits), *(each.until for each in postponed)])
         limit = next((each.limit for each in postponed if each.limit), None)
-        return Pause(ids[:_WAITS_LISTED], min(ends, default=None), self.signals_seen, limit)
+        seen = min((each.seen for each in obstacles if isinstance(each, Child)), default=None)
+        return Pause(ids[:_WAITS_LISTED], min(ends, default=None), self.signals_seen, limit, seen)
 
 
 def _too_late(*_: object) -> None:

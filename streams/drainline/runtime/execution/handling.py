@@ -6,7 +6,7 @@ from typing import Any
 
 from drainline.authoring.failures import describe_error
 from drainline.authoring.memory import Memory
-from drainline.authoring.turn import Turn
+from drainline.authoring.turn import Turn, parent_of
 from drainline.errors import DrainlineError, InvalidInput
 from drainline.ports import Outgoing
 from drainline.protocol import durations, jsonvalue, limits
@@ -75,6 +75,7 @@ class Handling:
             None,
             self._memory,
             self.runner,
+            parent=parent_of(attempt.caller),
         )
         left = max(context.pool.turn_timeout_ms - turn.spent_ms, 0)
         self._timer = context.call_later(left, self._time_out)
@@ -207,6 +208,7 @@ class Handling:
                         ending = Ending(CANCELLED, CANCELLATION)
                     elif runner.unawaited is not None and not self._branches.cancelled_work:
                         ending = self._fail(InvalidInput(_UNAWAITED.format(runner.unawaited)))
+                    runner.children.cut_cancelled()
                 activity.close(cut_effects=False)
                 if ending is not None and activity.mismatch is not None:
                     ending = Ending(FAILED, describe_error(activity.mismatch))

@@ -9,9 +9,10 @@ from itertools import count
 from drainline.concurrency import Notifier
 from drainline.errors import InvalidInput
 from drainline.protocol import levels, limits
+from drainline.protocol.decide import children
 from drainline.protocol.decide.turns import Handoff, Pause
 from drainline.protocol.engine.attempts import Attempt
-from drainline.protocol.entries import Doubt, Mark, Result, Signal, Step
+from drainline.protocol.entries import Cut, Doubt, Mark, Rescind, Result, Signal, Step, Summon
 from drainline.protocol.replay import supplements
 from drainline.protocol.replay.wakeups import Wakeups
 from drainline.protocol.trace import Trace
@@ -31,7 +32,7 @@ class Recorder:
 
     def __init__(self, context: Context, inbox: Inbox, attempt: Attempt) -> None:
         self.attempt, self.turn, self.closed = attempt, attempt.turn, False
-        self.level, self.handler = attempt.level, attempt.handler
+        self.level, self.handler, self.caller = attempt.level, attempt.handler, attempt.caller
         self.on_token: Callable[[int], None] = lambda _: None
         self._progress = attempt.waiters = Notifier()
         self._context, self._inbox = context, inbox
@@ -92,8 +93,10 @@ class Recorder:
                 "Go on in a new turn, with `turn.send`."
             )
 
-    def write(self, mark: Mark) -> None:
+    def write(self, mark: Mark, letter: Summon | Rescind | None = None) -> None:
         if not self.closed:
+            if isinstance(mark, Cut) and self.trace.children.get(mark.id) is False:
+                letter = children.rescission(self.trace.intents[mark.id])
             if not isinstance(mark, Doubt):
                 mark.after = self.wakeups.take()
                 if not isinstance(mark, Result):
@@ -102,7 +105,7 @@ class Recorder:
             if self.level == levels.FIRST:
                 more = list(self._supplements.of(mark, self.trace.pending, self.unwinding()))
             self.trace.add(mark)
-            self._inbox.tell().marked(self.attempt, mark, more)
+            self._inbox.tell().marked(self.attempt, mark, more, letter)
 
     def note(self, path: str, text: str = "null") -> None:
         """Record something that no call waits for."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from drainline.authoring import digests, values
-from drainline.authoring.steps import HOST, Call, QueuedTurn
+from drainline.authoring.steps import HOST, Call, QueuedTurn, result_of_child
 from drainline.errors import InvalidInput, ReplayMismatch, StepFailed
 from drainline.protocol import jsonvalue, keys, levels, limits
 from drainline.protocol.decide import orphans
@@ -19,6 +19,7 @@ from drainline.protocol.events import FAILED
 from drainline.runtime.context import Context
 from drainline.runtime.execution import calling, frame, stacks, taking
 from drainline.runtime.execution.activity import Activity
+from drainline.runtime.execution.children import Children
 from drainline.runtime.execution.contexts import Contexts
 from drainline.runtime.execution.effects import Effects
 from drainline.runtime.execution.notes import Notes
@@ -49,6 +50,7 @@ class Runner:
         self._contexts = Contexts(recorder, self._performer.ran, activity.sequencer)
         self._sequencer = activity.sequencer
         self.effects = Effects(context, recorder, self._performer, self._sequencer.ended)
+        self.children = Children(context, recorder, activity)
         self.unawaited: str | None = None
         """The name of an effect that the handler asked for, and neither awaited nor cancelled."""
         self._context, self._recorder, self._trace = context, recorder, recorder.trace
@@ -79,10 +81,13 @@ class Runner:
     async def effect(self, call: Call) -> Any:
         arguments = self._digest(call)
         id = self._reach(call.path, Result, call.sketch, arguments)
-        if call.tags.writes is not None:
-            self._contexts.expect(id, call.tags.writes)
         if call.tags.reached is not None:
             call.tags.reached(id)
+        if call.child is not None:
+            await self._sequencer.call(id, partial(self._child, id, call, arguments or ""))
+            return result_of_child(self._trace.results[id], call)
+        if call.tags.writes is not None:
+            self._contexts.expect(id, call.tags.writes)
         if (intent := self._trace.intents.get(id)) and call.tags.about and not intent.about:
             self._trace.intents[id] = replace(intent, about=call.tags.about)  # Format 1 lacks it.
         work = partial(self._effect, id, call, arguments or "")
@@ -111,6 +116,9 @@ class Runner:
             await self.activity.join_effect(id)
             if id in self._trace.pending:
                 await self.activity.block(None)
+            if id in self._trace.children:
+                await self._gate(id, Answer)
+                await self.children.await_result(id, in_order=False)
         return orphans.happened(self._recorder.turn, FAILED, self._trace, ids)
 
     def carried(self) -> list[orphans.Orphan]:
@@ -322,13 +330,26 @@ class Runner:
                     if call.limit is not None:
                         activity.after_effect(id, permit.pop_all().close)
 
+    async def _child(self, id: str, call: Call, arguments: str) -> None:
+        def is_new() -> bool:
+            return id not in self._trace.done and id not in self._trace.children
+
+        if is_new():
+            await self._gate(id, Result)
+            self._check_may_begin(id, call)
+            if is_new():  # After a rewind, two may ask.
+                self.children.summon(id, call, arguments)
+        elif id in self._trace.children:
+            await self._gate(id, Answer)
+        await self.children.await_result(id)
+
     def _check_may_begin(self, id: str, call: Call) -> None:
         self._check_none_removed()
         self._check_writes(id, call)
         if id not in self._trace.intents and len(self._trace.intents) >= limits.MAX_EFFECTS:
             raise InvalidInput(
-                f"This turn has begun {limits.MAX_EFFECTS:,} effects, which is the limit. "
-                "Go on in a new turn, with `turn.send`."
+                f"This turn has begun {limits.MAX_EFFECTS:,} effects and calls, which is the "
+                "limit. Go on in a new turn, with `turn.send`."
             )
 
     async def _wait(self, id: str, name: str | None, request: str, timeout_ms: int | None) -> None:

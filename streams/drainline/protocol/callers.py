@@ -1,0 +1,29 @@
+"""Whose child a turn is."""
+
+from typing import NamedTuple
+
+from drainline.protocol import jsonvalue
+
+
+class Caller(NamedTuple):
+    sessions: list[str]
+    """Of its ancestors, from the root to the parent."""
+    turn_id: str
+    offset: int
+    call: str
+    """The id of the parent's effect."""
+
+    @property
+    def session(self) -> str:
+        return self.sessions[-1]
+
+    def text(self) -> str:
+        return jsonvalue.dumps(self._asdict())
+
+    @staticmethod
+    def parse(text: str) -> "Caller":
+        return Caller(**jsonvalue.read(text))
+
+
+def depth_of(caller: str | None) -> int:
+    return len(Caller.parse(caller).sessions) if caller else 0

@@ -1,0 +1,35 @@
+"""What other partitions say to this one. Any writer may, since only workers can write here.
+
+Nobody applies a letter before reading it back, and each commutes with what is applied early.
+"""
+
+from drainline.protocol.contents import Contents
+from drainline.protocol.entries import Collect, Rescind, Respond, Summon
+from drainline.protocol.mailbox import Address
+from drainline.protocol.state import PartitionState
+
+
+def post(
+    state: PartitionState, writer: str, entry: Summon | Rescind, contents: Contents | None
+) -> bool:
+    if contents is not None:
+        contents.mailbox.put(entry)
+    return True
+
+
+def collect(state: PartitionState, writer: str, entry: Collect, contents: Contents | None) -> bool:
+    if writer != state.owner:
+        return False
+    if contents is not None:
+        contents.mailbox.remove(Address.of(entry))
+    return True
+
+
+def respond(state: PartitionState, writer: str, entry: Respond, contents: Contents | None) -> bool:
+    turn = state.turns.get(entry.offset)
+    if turn is None or not turn.children:
+        return False
+    turn.responses += 1
+    if contents is not None:
+        contents.respond(turn, entry.result)
+    return True

@@ -1,0 +1,72 @@
+"""Calling a child turn, and waiting for its response."""
+
+from drainline.authoring.steps import Call
+from drainline.errors import InvalidInput
+from drainline.protocol import keys, levels
+from drainline.protocol.callers import Caller
+from drainline.protocol.decide import children
+from drainline.protocol.entries import Cut, Intent, Result, Summon
+from drainline.runtime.context import Context
+from drainline.runtime.execution.activity import Activity, Child
+from drainline.runtime.execution.recorder import Recorder
+from drainline.telemetry import tracing
+
+
+class Children:
+    def __init__(self, context: Context, recorder: Recorder, activity: Activity) -> None:
+        self._context, self._recorder, self._activity = context, recorder, activity
+        self._responses: dict[str, tuple[int, Result]] = {}
+        """By call, each with its place among them."""
+
+    def summon(self, id: str, call: Call, arguments: str) -> None:
+        """The child exists if, and only if, the intent commits."""
+        context, recorder, turn, child = (
+            self._context,
+            self._recorder,
+            self._recorder.turn,
+            call.child,
+        )
+        assert child is not None and call.timeout_ms is not None
+        if recorder.level == levels.FIRST:
+            raise InvalidInput(levels.refusal("`turn.call`", levels.FIRST, context.names.pool))
+        context.pool.require_handler(child.handler)
+        recorder.check_size(child.input, "The input")
+        ancestors = children.lineage(turn, recorder.caller, child.session)
+        key = keys.key(context.settings.pool_id, turn.session, turn.first_offset, id)
+        session = child.session or children.fresh_session(turn.session, key)
+        caller, now = Caller(ancestors, turn.turn_id, turn.offset, id).text(), context.clock.now()
+        summons = Summon(
+            *(session, key, turn.offset, caller, child.input, child.handler, turn.traffic),
+            *(now, len(recorder.trace.marks), now + call.timeout_ms),
+        )
+        if earlier := recorder.trace.results.get(id):
+            summons.root = earlier.root
+        with tracing.span(f"call {call.name}", {"call": id, "session": session, "turn": key}):
+            summons.traceparent = tracing.current()
+        intent = Intent(turn.offset, id, call.name, key, arguments, now, about=call.tags.about)
+        intent.callee = session
+        recorder.write(intent, summons)
+
+    async def await_result(self, id: str, *, in_order: bool = True) -> None:
+        """Of several that have ended, the handler hears first of the one that ended first."""
+        trace, sequencer = self._recorder.trace, self._activity.sequencer
+        goes_first = not in_order
+        while id in trace.children:
+            if sequencer.closed:
+                await sequencer.stand_still()
+            for response in self._recorder.attempt.responses(len(self._responses)):
+                self._responses[response.id] = len(self._responses), response
+            if id not in self._responses:
+                await self._activity.block(Child(len(self._responses)))
+            elif not goes_first:
+                goes_first = await sequencer.go_first(id, self._responses[id][0])
+            else:
+                self._recorder.write(children.recorded(trace, self._responses[id][1]))
+                sequencer.ended(id)
+
+    def cut_cancelled(self) -> None:
+        """The handler has returned, perhaps without awaiting the calls that it has cancelled."""
+        recorder = self._recorder
+        for task, id in self._activity.sequencer.calls.items():
+            if task.cancelling() and recorder.trace.children.get(id) is False:
+                recorder.write(Cut(recorder.turn.offset, id))
