@@ -38,7 +38,8 @@ def decode_completion(data: bytes | None) -> Completion:
 
 
 def encode_frontier(frontier: Frontier, format: str, schema_id: int | None = None) -> bytes:
-    waits = frontier.backlog or frontier.limited or any(t.limit is not None for t in frontier.turns)
+    listed = any(turn.limit is not None or turn.children for turn in frontier.turns)
+    waits = frontier.backlog or frontier.limited or listed
     codec = _FRONTIER.at(
         2 if waits or frontier.timers else levels.needed_by_tallies(frontier.tallies)
     )
