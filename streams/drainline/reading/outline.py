@@ -43,7 +43,7 @@ class _Outline(Contents):
     def _ignore(self, *_: Any, **__: Any) -> None:
         """Memory must not grow with the rest of the sessions' contents."""
 
-    admit = dismiss = mark = signal = annotate = forget = _ignore
+    admit = dismiss = mark = signal = respond = unwind = annotate = forget = _ignore
 
 
 def outline(log: Log, names: Names, partition: int) -> Journal:
