@@ -34,6 +34,8 @@ async def handle(turn):
         return await turn.step("think", until_opened, orders["gate"])
     if "fail" in orders:
         raise ValueError(orders["fail"])
+    if "calls" in orders:
+        return await asyncio.gather(*(turn.call("ask", *each) for each in orders["calls"]))
     if "sleep" in orders:
         await turn.sleep(orders["sleep"])
     if "ask" in orders:

@@ -7,24 +7,8 @@ import pytest
 
 from drainline import InvalidInput, OverBudget, StaleControlVersion
 from drainline.ports import Outgoing, Unavailable
+from tests.ops.watched import Watched
 from tests.support.memory_site import eventually
-
-
-class Watched:
-    """A drain in the background, with the reports that it has shown."""
-
-    def __init__(self, site, **options):
-        self.reports = []
-        self.task = site.spawn(site.operator.drain(on_progress=self.reports.append, **options))
-
-    async def blocked_by(self, *kinds):
-        async def found():
-            if self.task.done():
-                pytest.fail(f"The drain ended as {self.task.result()}")
-            last = self.reports and self.reports[-1]
-            return last and {blocker.kind for blocker in last.blockers} == set(kinds) and last
-
-        return await eventually(found)
 
 
 async def commands(site, action):

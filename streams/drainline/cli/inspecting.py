@@ -7,6 +7,7 @@ import typer
 from drainline.cli import output
 from drainline.cli.operating import All, Partitions, Session, Version, Worker, operate, scope
 from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, SessionId, duration
+from drainline.protocol.callers import child_of, open_children
 
 if TYPE_CHECKING:
     from drainline.ops.audit import AuditEvent
@@ -29,8 +30,8 @@ def turns(
         str | None,
         typer.Option(
             metavar="O",
-            help="Only those that ended so, such as `failed`, or that are now `waiting` "
-            "or `needs_reconciliation`.",
+            help="Only those that ended so, such as `failed`, or that are now `waiting`, "
+            "`ending` or `needs_reconciliation`.",
         ),
     ] = None,
     open: Annotated[
@@ -107,6 +108,8 @@ def _turn_row(row: "TurnRow") -> list[object]:
         row.retry_of is not None and f"retry of {row.partition}:{row.retry_of}",
         row.blocked_on and f"on {', '.join(row.blocked_on)}",
         row.wake_at and f"until {output.clock_time(row.wake_at)}",
+        row.children and open_children(row.children),
+        row.parent and child_of(**row.parent),
         row.error,
     ]
     detail = "; ".join(str(each) for each in details if each)

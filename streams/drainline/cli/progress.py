@@ -11,6 +11,7 @@ from rich.text import Text
 from drainline.cli import output
 from drainline.cli.status import print_unresolved
 from drainline.ops.progress import DRAINED, LIFTED, PLANNED, STUCK, DrainReport, PartitionProgress
+from drainline.protocol.callers import open_children
 from drainline.protocol.durations import describe
 from drainline.protocol.frontier import TurnSummary
 from drainline.protocol.policy import VERSION
@@ -60,6 +61,9 @@ def print_report(report: DrainReport, pool: str) -> None:
             if partition.blockers:
                 output.say(_partition(partition))
         _print_pinned_work(report, pool)
+    if report.result not in (DRAINED, LIFTED):
+        for holdup in report.holdups:
+            output.say(holdup.detail)
     if report.unresolved and report.result != LIFTED:
         print_unresolved(pool, report.unresolved)
     if report.handed_off:
@@ -135,7 +139,8 @@ def _lines(report: DrainReport) -> list[str]:
         due = "has passed" if deadline.passed else f"at {output.clock_time(deadline.at)}"
         heading += f": stage {report.stage}, deadline {due}, then {deadline.then}"
     warnings = [f"warning: {warning}" for warning in report.warnings]
-    return [heading, *warnings, *map(_partition, report.partitions)]
+    holdups = [f"  {holdup.detail}" for holdup in report.holdups[:_NAMED]]
+    return [heading, *warnings, *map(_partition, report.partitions), *holdups]
 
 
 def _partition(progress: PartitionProgress) -> str:
@@ -157,4 +162,5 @@ def _turns(progress: PartitionProgress) -> str:
 
 
 def _turn(turn: TurnSummary) -> str:
-    return f"{turn.session}/{turn.turn_id} {turn.status}"
+    children = f" with {open_children(turn.children)}" if turn.children else ""
+    return f"{turn.session}/{turn.turn_id} {turn.status}{children}"

@@ -13,6 +13,7 @@ from drainline.cli.operating import Reason, operate
 from drainline.cli.options import AsJson, Bootstrap, KafkaConfig, PoolName, SessionId
 from drainline.errors import DrainlineError
 from drainline.protocol import jsonvalue
+from drainline.protocol.callers import open_children
 
 if TYPE_CHECKING:
     from drainline.ops.ordering import SessionResult
@@ -96,7 +97,8 @@ def show(
         output.say(_short(f"  {index}: {jsonvalue.dumps(item)}"))
     output.say(f"Open turns: {len(view.open_turns):,}")
     for turn in view.open_turns[:_ITEMS_SHOWN]:
-        output.say(f"  {turn.turn_id}: {turn.status}")
+        children = f", with {open_children(turn.children)}" if turn.children else ""
+        output.say(f"  {turn.turn_id}: {turn.status}{children}")
     if view.timers:
         output.say(f"Timers: {len(view.timers):,}")
     for timer in view.timers[:_ITEMS_SHOWN]:

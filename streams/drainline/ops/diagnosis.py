@@ -10,8 +10,8 @@ from drainline.ports import Unavailable
 @dataclass
 class Finding:
     check: str
-    """rights, topics, retention, replication, transactions, groups, ledger, workers, effects or
-    drains."""
+    """rights, topics, retention, replication, transactions, groups, ledger, workers, effects,
+    calls or drains."""
     detail: str
     """What is wrong, then how to fix it."""
 

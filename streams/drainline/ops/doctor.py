@@ -11,6 +11,7 @@ from drainline.kafka.admin import Layout
 from drainline.ops import topicplan
 from drainline.ops.diagnosis import Diagnosis
 from drainline.ops.diagnosis import Finding as Finding
+from drainline.ops.holdups import find_cycles
 from drainline.ops.init import compare, plan, terms_of
 from drainline.ops.rights import lack_to_fence, lacking_later
 from drainline.ops.status import Status, judge_ledger, look_once, paused_input
@@ -179,6 +180,8 @@ class _Examination:
         status = await look_once(self.control, self.now)
         for finding in self._of_status(status):
             yield finding
+        for sentence in await find_cycles(self.control):
+            yield Finding("calls", sentence)
         serving = any(worker.state == "serving" for worker in status.workers)
         if serving and (late := await self._aging(status, self.now - _UNREAD_MS)):
             yield Finding(

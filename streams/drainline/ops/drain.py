@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from drainline.ops import holdups
 from drainline.ops.commanding import Desk
 from drainline.ops.progress import (
     DRAINED,
@@ -16,21 +18,24 @@ from drainline.ops.progress import (
     assess,
 )
 from drainline.ops.remedies import unresolved_turns
+from drainline.ops.trees import Forest
 from drainline.ports import Unavailable
 from drainline.protocol import evidence
 from drainline.protocol.control.commands import Command
+from drainline.protocol.control.restrictions import Restriction
 from drainline.protocol.control.scopes import read_scope
-from drainline.protocol.frontier import Frontier, summarise
+from drainline.protocol.frontier import Frontier, TurnSummary, describe, summarise
 from drainline.protocol.policy import VERSION, WORKER
+from drainline.protocol.state import HELD, UNRESOLVED
 from drainline.reading.clock import now_ms
 from drainline.reading.frontiers import Frontiers, is_fresh
 from drainline.reading.journal import Journal
 from drainline.reading.pins import Pins
 from drainline.reading.scan import open_reader
 
-_POLL = 0.1
+_POLL, _POLL_OF_TREES = 0.1, 0.5
 _AFTER_DEADLINE = 30.0
-_LONGEST_LOOK = 20.0
+_LONGEST_LOOK, _LONGEST_WALK = 20.0, 10.0
 
 
 async def plan(desk: Desk, command: Command) -> DrainReport:
@@ -88,7 +93,8 @@ async def run(
                 on_progress(shown := report)
             if now() >= give_up_at:
                 return replace(report, result=TIMED_OUT)
-            await asyncio.sleep(min(_POLL, give_up_at - now()))
+            pause = _POLL_OF_TREES if _parents(report) else _POLL
+            await asyncio.sleep(min(pause, give_up_at - now()))
 
 
 async def look(desk: Desk, source: Frontiers, pins: Pins, last: DrainReport) -> DrainReport:
@@ -106,19 +112,52 @@ async def look(desk: Desk, source: Frontiers, pins: Pins, last: DrainReport) -> 
     report = assess(drain, state, frontiers, blockers, desk.names.pool)
     if blockers:
         await _name_pinned(pins, report, frontiers, last)
-        stuck = [frontiers[b.partition] for b in blockers if b.kind == evidence.UNRESOLVED]
-        listed = {(t.partition, t.session) for each in report.partitions for t in each.turns}
-        report.unresolved = [
-            turn
-            for turn in unresolved_turns(desk.names.pool, state, stuck)
-            if drain.scope.kind == WORKER or (turn.partition, turn.session) in listed
-        ]
-        # Frontiers lag behind verdicts, and a drain repeated straight after one must wait for it.
-        if len(stuck) == len(blockers) and not any(turn.answered for turn in report.unresolved):
-            return replace(report, result=STUCK)
-        return report
+        return await _diagnose(desk, drain, report, frontiers)
     offsets = [frontiers[p].journal_offset for p in evidence.in_scope(drain, count)]
     return replace(report, result=DRAINED, evidence=list(drain.evidence or offsets))
+
+
+async def _diagnose(
+    desk: Desk, drain: Restriction, report: DrainReport, frontiers: Mapping[int, Frontier]
+) -> DrainReport:
+    """Name the turns that only an operator can move, and see whether nothing else is left."""
+    pool, state, forest = desk.names.pool, desk.control.state, Forest([])
+    # With nothing held and nothing in doubt anywhere, the trees need not be read.
+    if any(each.held or each.backlog or each.unresolved for each in frontiers.values()):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WALK):
+                forest = await holdups.below(desk.owners, frontiers, _parents(report))
+    report.holdups = holdups.of_drain(pool, state, drain, forest)
+    stuck = [frontiers[b.partition] for b in report.blockers if b.kind == evidence.UNRESOLVED]
+    sessions = {turn.session for each in report.partitions for turn in each.turns}
+    turns = {
+        turn.session: turn
+        for turn in (turn for each in stuck for turn in each.turns if turn.status == UNRESOLVED)
+        if drain.scope.kind == WORKER or turn.session in sessions
+    }
+    for queue in (forest.queues[each.session] for each in report.holdups):
+        turns.setdefault(queue.session, describe(queue.excerpt.state, queue.turns[0]))
+    report.unresolved = unresolved_turns(pool, state, turns.values())
+    # Frontiers lag behind verdicts, and a drain repeated straight after one must wait for it.
+    if any(turn.answered for turn in report.unresolved):
+        return report
+    unresolved = {turn.session for turn in report.unresolved}
+    for each in report.partitions:
+        kinds = {blocker.kind for blocker in each.blockers} - {evidence.UNRESOLVED}
+        waiting = sum(
+            turn.status != HELD
+            and (forest.needs_a_verdict(turn.session) or turn.session in unresolved)
+            for turn in each.turns
+        )
+        if kinds and (kinds != {evidence.OPEN} or waiting != each.open):
+            return report
+    return replace(report, result=STUCK)
+
+
+def _parents(report: DrainReport) -> list[TurnSummary]:
+    """A worker's drain waits for no child: a parent parks, and moves with its partition."""
+    turns = (turn for each in report.partitions for turn in each.turns)
+    return [] if report.scope.kind == WORKER else [turn for turn in turns if turn.children]
 
 
 async def _record(desk: Desk, report: DrainReport, by: str | None) -> DrainReport:

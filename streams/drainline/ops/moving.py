@@ -95,6 +95,12 @@ async def _check_at_rest(desk: Desk, journal: Journal, named: set[str] | None) -
                 f"Session {turn.session!r} cannot be exported: its turn {turn.turn_id!r} is open "
                 f"({turn.status}). Stop its clients, and let its turns end or cancel them."
             )
+    for letter in journal.contents.mailbox.addresses():
+        if letter.summons:
+            raise InvalidInput(
+                f"Session {letter.session!r} cannot be exported: a turn has called a child there, "
+                "which is not admitted yet. See that a worker runs, and let the parent end."
+            )
     async with open_reader(desk.log) as reader:
         topic = desk.names.turns
         async for record in records(desk.log, reader, topic, state.partition, state.position):

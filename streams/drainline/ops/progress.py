@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from drainline.ops.holdups import Holdup
 from drainline.ops.remedies import UnresolvedTurn
 from drainline.ops.versions import stranded, versions_in_use
 from drainline.protocol import evidence
@@ -69,6 +70,8 @@ class DrainReport:
     """The sessions that the deadline took from their version."""
     timers: int = 0
     """For the pool or for partitions: their delayed turns and schedules, which block nothing."""
+    holdups: list[Holdup] = field(default_factory=list)
+    """The turns that parents in scope wait for, and that are held or need reconciliation."""
 
     def __post_init__(self) -> None:
         drained = 3 if self.expired or self.aborted or self.unpinned else 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from drainline.protocol.control.state import ControlState
-from drainline.protocol.frontier import Frontier, TurnSummary
+from drainline.protocol.frontier import TurnSummary
 from drainline.protocol.state import UNRESOLVED
 
 
@@ -20,10 +20,10 @@ class UnresolvedTurn(TurnSummary):
 
 
 def unresolved_turns(
-    pool: str, control: ControlState, frontiers: Iterable[Frontier]
+    pool: str, control: ControlState, turns: Iterable[TurnSummary]
 ) -> list[UnresolvedTurn]:
     found = []
-    for turn in (t for frontier in frontiers for t in frontier.turns if t.status == UNRESOLVED):
+    for turn in (t for t in turns if t.status == UNRESOLVED):
         ids, call = turn.blocked_on, (turn.session, turn.offset, turn.attempt)
         unknown = [id for id in ids if (*call, id) not in control.verdicts]
         # None are listed once the first few of many are settled.
@@ -46,6 +46,10 @@ def signal_command(pool: str, session: str, turn_id: str, name: str, wait_id: st
 
 def turn_command(action: str, pool: str, session: str, turn_id: str) -> str:
     return _command(action, pool, [session, turn_id])
+
+
+def why_command(pool: str, session: str) -> str:
+    return _command("why", pool, [session])
 
 
 def _command(action: str, pool: str, arguments: list[str], options: str = "") -> str:

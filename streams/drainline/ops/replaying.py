@@ -11,7 +11,7 @@ from drainline.ports import Log
 from drainline.protocol.homes import home
 from drainline.protocol.identity import Identity
 from drainline.protocol.limits import check_id
-from drainline.protocol.state import OpenTurn
+from drainline.protocol.state import ENDING, OpenTurn
 from drainline.reading.clock import SystemClock
 from drainline.reading.control import open_control
 from drainline.reading.journal import Journal, read_open_turns
@@ -63,7 +63,8 @@ async def replay(
 def _is_asked(only: tuple[str, str] | None, turn: OpenTurn) -> bool:
     if only is not None:
         return (turn.session, turn.turn_id) == only
-    return turn.attempt > 0 or turn.retry_of is not None
+    # One that is ending never runs again.
+    return turn.status != ENDING and (turn.attempt > 0 or turn.retry_of is not None)
 
 
 async def _replay(context: Context, journal: Journal, turn: OpenTurn) -> Replayed:

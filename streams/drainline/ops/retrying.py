@@ -11,6 +11,7 @@ from drainline.errors import InvalidInput
 from drainline.ops.commanding import Desk
 from drainline.ops.sessions import records
 from drainline.ports import Outgoing
+from drainline.protocol.callers import child_of
 from drainline.protocol.decide.admission import unknown_turn, why_no_retry
 from drainline.protocol.durations import Duration
 from drainline.protocol.entries import Admit, Defer, Dismiss
@@ -115,6 +116,10 @@ def _plan(journal: Journal, rows: Sequence[TurnRow]) -> list[Rerun]:
             rerun.result, rerun.detail = SKIPPED, "A later run has superseded it."
         elif how := why_no_retry(journal.state, journal.contents, session, seen):
             rerun.result, rerun.detail = SKIPPED, f"It {how}."
+        elif row.parent is not None:
+            # Alone it would have no parent, whose own retry would then fail.
+            detail = f"It is {child_of(**row.parent)}. A retry of that one retries it."
+            rerun.result, rerun.detail = SKIPPED, detail
         placed.append((seen.root if seen and rerun.result == PLANNED else row.offset, rerun))
     return [rerun for _, rerun in sorted(placed, key=lambda pair: pair[0])]
 

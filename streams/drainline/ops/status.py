@@ -151,7 +151,8 @@ async def look(owners: Owners, source: Frontiers, now: int | None = None) -> Sta
             f"with {count}. Producers that hash keys now misplace turns: send to the first "
             f"{count} only, as Drainline's client does, or move to a new pool."
         )
-    unresolved = unresolved_turns(names.pool, state, frontiers.values())
+    listed = (turn for frontier in frontiers.values() for turn in frontier.turns)
+    unresolved = unresolved_turns(names.pool, state, listed)
     if unlisted := sum(frontier.unresolved for frontier in frontiers.values()) - len(unresolved):
         warnings.append(
             f"Turns that need reconciliation and are not listed: {unlisted:,}. "

@@ -7,6 +7,7 @@ from functools import partial
 from drainline.ops.commanding import Desk
 from drainline.protocol import entries as e
 from drainline.protocol import fold, jsonvalue
+from drainline.protocol.callers import Caller, child_of
 from drainline.protocol.events import COMPLETED
 from drainline.protocol.homes import home
 from drainline.protocol.limits import check_id
@@ -26,8 +27,8 @@ class Moment:
     at: int | None
     """None if only a checkpoint tells of it."""
     kind: str
-    """owner, backlog, admitted, held, started, step, effect, wait, signal, cancel, parked,
-    unresolved, interrupted, finished, timer or deleted."""
+    """owner, backlog, admitted, held, started, step, effect, call, wait, signal, cancel, parked,
+    unresolved, interrupted, ending, finished, timer or deleted."""
     summary: str
     data: str | None = None
     """An input, a result or an error, cut short."""
@@ -50,6 +51,8 @@ class Timeline(Journal):
         self.complete = True
         """False if the session had a past before the first moment."""
         self._holder: tuple[str, int] | None = None
+        self._called: int | None = None
+        """The input offset of the latest child, which may yet be refused."""
 
     def own_turns(self) -> list[OpenTurn]:
         return list(self.contents.open_turns(self.state, self.session))
@@ -79,6 +82,10 @@ class Timeline(Journal):
             self._note_holder(written.at, entry)
         if mine and (moment := _describe(entry, written.at)):
             self._add(moment, open_turn() or turn)
+        elif mine and isinstance(entry, e.Collect):
+            self._called = entry.source
+        elif isinstance(entry, e.Dismiss) and entry.offset == self._called:
+            self._add(Moment(written.at, "call", "A call was refused", entry.reason, True), None)
         return True
 
     def _note_holder(self, at: int, entry: e.Entry) -> None:
@@ -130,6 +137,8 @@ def _describe(entry: e.Entry, at: int) -> Moment | None:
         case e.Park():
             why = f" for the limit {entry.limit}" if entry.limit else ""
             return Moment(at, "parked", f"Parked{why}, holding no slot")
+        case e.Summon() | e.Rescind() | e.Respond() | e.Unwind():
+            return _of_tree(entry, at)
         case e.Unresolved():
             return Moment(at, "unresolved", "Needs reconciliation", bad=True)
         case e.Interrupt():
@@ -145,12 +154,35 @@ def _describe(entry: e.Entry, at: int) -> Moment | None:
     return _of_mark(entry, at) if isinstance(entry, e.Mark) else None
 
 
+def _of_tree(entry: e.Letter | e.Unwind, at: int) -> Moment:
+    match entry:
+        case e.Summon():
+            by = Caller.parse(entry.caller)
+            summary = f"Turn {entry.turn_id} is called, as {child_of(by.session, by.turn_id)}"
+            return Moment(at, "call", summary)
+        case e.Rescind():
+            return Moment(at, "cancel", f"The parent of turn {entry.turn_id} cancels it")
+        case e.Respond(result=result):
+            outcome = jsonvalue.read(result.completion or "")["outcome"]
+            summary = f"The child of call {result.id} ended as {outcome}"
+            return Moment(at, "call", summary, bad=outcome != COMPLETED)
+        case e.Unwind():
+            summary = f"Ends as {entry.outcome} once its children have ended"
+            return Moment(at, "ending", summary, entry.error, bad=True)
+
+
 def _of_mark(mark: e.Mark, at: int | None) -> Moment:
     match mark:
         case e.Step(error=str(error)):
             return Moment(at, "step", f"Step {mark.id} failed", error, bad=True)
         case e.Step():
             return Moment(at, "step", f"Step {mark.id} returned", mark.result)
+        case e.Intent(callee=str(session)):
+            return Moment(at, "call", f"Call {mark.id} began turn {mark.key} in session {session}")
+        case e.Result(completion=str(), error=None):
+            return Moment(at, "call", f"Call {mark.id} returned", mark.result)
+        case e.Result(completion=str()) | e.Result(root=int()):
+            return Moment(at, "call", f"Call {mark.id} failed", mark.error, bad=True)
         case e.Intent():
             return Moment(at, "effect", f"Effect {mark.id} began, with key {mark.key}")
         case e.Doubt():

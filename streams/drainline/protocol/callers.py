@@ -27,3 +27,11 @@ class Caller(NamedTuple):
 
 def depth_of(caller: str | None) -> int:
     return len(Caller.parse(caller).sessions) if caller else 0
+
+
+def child_of(session: str, turn_id: str) -> str:
+    return f"a child of turn {turn_id!r} in session {session!r}"
+
+
+def open_children(count: int) -> str:
+    return f"{count:,} open {'child' if count == 1 else 'children'}"

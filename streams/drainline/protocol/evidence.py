@@ -15,7 +15,7 @@ from drainline.protocol.state import OpenTurn, PartitionState
 if TYPE_CHECKING:
     from drainline.protocol.frontier import Frontier
 
-UNRESOLVED = "unresolved"
+OPEN, UNRESOLVED = "open", "unresolved"
 
 
 @dataclass
@@ -81,10 +81,10 @@ def _blockers(
         yield UNRESOLVED, f"{some(stuck, 'turn')} waiting for `drainline resolve`"
     scope = drain.scope
     if not scope.of_workers and (count := frontier.open_by_cordon.get(drain.id, 0) - stuck) > 0:
-        yield "open", f"{some(count, 'admitted turn')} without a final outcome"
+        yield OPEN, f"{some(count, 'admitted turn')} without a final outcome"
     if scope.kind == VERSION:
         if (count := frontier.bound.get(scope.name or "", 0) - stuck) > 0:
-            yield "open", f"{some(count, 'turn')} started on {scope.name} and not finished"
+            yield OPEN, f"{some(count, 'turn')} started on {scope.name} and not finished"
         if count := frontier.pinned.get(scope.name or "", 0):
             yield "pinned", f"{some(count, 'session')} pinned to {scope.name}"
     for holder in frontier.holders:

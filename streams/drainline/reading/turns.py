@@ -19,7 +19,7 @@ from drainline.protocol.durations import Duration
 from drainline.protocol.events import OUTCOMES, TURN, Completion
 from drainline.protocol.frontier import Frontier, TurnSummary, describe
 from drainline.protocol.policy import POOL, SESSION, VERSION, WORKER, Scope
-from drainline.protocol.state import DEFERRED, HELD, PARKED, QUEUED, UNRESOLVED
+from drainline.protocol.state import DEFERRED, ENDING, HELD, PARKED, QUEUED, UNRESOLVED
 from drainline.reading import completions
 from drainline.reading.clock import cutoff
 from drainline.reading.frontiers import Frontiers, is_fresh, lists_all
@@ -29,8 +29,8 @@ from drainline.reading.scan import open_reader, scan, settle
 from drainline.wire.events import decode_completion
 from drainline.wire.names import Names
 
-_NOT_FINAL = (PARKED, UNRESOLVED)
-"""Outcomes that are also the status of an open turn."""
+_NOT_FINAL = (PARKED, UNRESOLVED, ENDING)
+"""The statuses of open turns that can be asked for as outcomes."""
 _FIRST_WINDOW = 512
 """Offsets of the completions that a query with a limit reads first, back from the end."""
 
@@ -50,7 +50,7 @@ class TurnFilters(Scoped, total=False):
 
     epoch: int | None
     outcome: str | None
-    """waiting and needs_reconciliation match open turns. rejected also matches requests."""
+    """waiting, ending and needs_reconciliation match open turns. rejected also matches requests."""
     open: bool
     """Only turns that have no final outcome, held ones too."""
     since: Duration | None
@@ -83,11 +83,13 @@ class TurnRow:
     retry_of: int | None = None
     """For a finished rerun: the offset of the run before it."""
     kind: str = TURN
-    """turn, or the kind of a rejected request: signal, cancel or retry."""
+    """turn, or the kind of a rejected request: signal, cancel, retry or call."""
     limit: str | None = None
     """The `Limit` that an open turn has parked for."""
     children: int = 0
     """How many of the turns that an open one has called have not ended."""
+    parent: dict[str, str] | None = None
+    """For a finished child: its parent's `session` and `turn_id`."""
 
 
 @dataclass
@@ -191,8 +193,8 @@ async def find_turns(
 
 def _read_outcome(text: str, open: bool) -> str:
     outcome = text.strip().lower().replace("-", "_")
-    if outcome not in OUTCOMES:
-        raise InvalidInput(f"There is no outcome {text!r:.60}. Use one of {', '.join(OUTCOMES)}.")
+    if outcome not in (known := (*OUTCOMES, ENDING)):
+        raise InvalidInput(f"There is no outcome {text!r:.60}. Use one of {', '.join(known)}.")
     if open and outcome not in _NOT_FINAL:
         raise InvalidInput("An open turn has no outcome. Ask for open turns, or for an outcome.")
     return outcome
@@ -298,4 +300,13 @@ def _row(event: Completion) -> TurnRow:
         error=event.error,
         retry_of=event.retry_of,
         kind=event.kind,
+        parent=_parent(event),
     )
+
+
+def _parent(event: Completion) -> dict[str, str] | None:
+    """The handler of a turn that is no child may use the name for something else."""
+    match event.annotations.get("parent"):
+        case {"session": str(session), "turn_id": str(turn_id), **others} if not others:
+            return {"session": session, "turn_id": turn_id}
+    return None

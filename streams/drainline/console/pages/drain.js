@@ -1,7 +1,7 @@
 import { lift } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { ago, notices, number, prose, scopeText, sessionLink, some, span, table, tag, tile, title, total } from "./parts.js";
+import { ago, notices, number, prose, scopeText, sessionLink, some, span, standing, table, tag, tile, title, total } from "./parts.js";
 
 const LISTED = 50;
 const MEANINGS = {
@@ -32,6 +32,7 @@ export async function drain({ id }) {
       report.scope.kind === "version" && cut("unpinned"),
     ),
     h("section", h("h2", "Partitions"), table(["No.", "Owner", "Acknowledged", "Open", "Blockers"], partitions.map(partition), "")),
+    report.holdups.length > 0 && h("section", h("h2", "Held up by"), table(["Session", "Status", "Why"], report.holdups.map(holdup), "")),
     blocking(partitions, open),
   ];
 }
@@ -64,12 +65,14 @@ function partition(each) {
   return [each.partition, each.partition, each.owner ?? (each.open == null ? "?" : "none"), heard, number(each.open), blockers.length ? blockers : h("span.good", "none")];
 }
 
+const holdup = ({ session, turn_id, status, detail }) => [JSON.stringify([session, turn_id]), sessionLink(session), tag(status), prose(detail)];
+
 function blocking(partitions, open) {
   const turns = partitions.flatMap((each) => each.turns).filter((turn) => turn.status !== "held");
   const rows = turns
     .sort((a, b) => a.admitted_at - b.admitted_at)
     .slice(0, LISTED)
-    .map((turn) => [`${turn.partition}:${turn.offset}`, sessionLink(turn.session), turn.turn_id, tag(turn.status), turn.worker, ago(turn.admitted_at)]);
+    .map((turn) => [`${turn.partition}:${turn.offset}`, sessionLink(turn.session), turn.turn_id, standing(turn), turn.worker, ago(turn.admitted_at)]);
   const pinned = partitions.flatMap((each) => each.pinned);
   return h(
     "section",

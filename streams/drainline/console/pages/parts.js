@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const TONES = {
   good: ["serving", "running", "completed", "drained", "current"],
-  warn: ["cordoned", "draining", "waiting", "held", "backlog", "partial", "expired", "cancelled", "ramp"],
+  warn: ["cordoned", "draining", "waiting", "ending", "held", "backlog", "partial", "expired", "cancelled", "ramp"],
   bad: ["fenced", "failed", "aborted", "rejected", "missing", "needs reconciliation"],
 };
 const UNITS = [["d", 864e5], ["h", 36e5], ["m", 6e4], ["s", 1e3]];
@@ -17,6 +17,9 @@ export const total = (items, name) => (items.some((item) => item[name] == null) 
 export const clock = (at) => new Date(at).toLocaleString("sv");
 export const route = (page, query) => `#/${page}?${new URLSearchParams(query)}`;
 export const sessionLink = (id) => h("a", { href: route("session", { id }) }, id);
+export const children = (count) => `${number(count)} open ${count === 1 ? "child" : "children"}`;
+/** A turn's status, with what it has called. */
+export const standing = (turn) => [tag(turn.status), turn.children > 0 && h("span.dim", ` ${children(turn.children)}`)];
 
 export function span(ms) {
   const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? UNITS.at(-1);

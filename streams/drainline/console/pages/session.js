@@ -2,7 +2,7 @@ import { cancel, cordon, drain } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { approval, effect } from "./inbox.js";
-import { clock, number, prose, route, tag, title } from "./parts.js";
+import { children, clock, number, prose, route, sessionLink, tag, title } from "./parts.js";
 
 const LISTED = 50;
 const WHY_KEPT = 10_000;
@@ -22,7 +22,7 @@ export async function session({ id, whole }) {
     title([`Session ${id} `, tag(why.state)], h("span.dim", `partition ${timeline.partition}`), cordon(...scope), drain(...scope)),
     h("section", h("h2", "Right now"), why.sentences.map((text) => h("p", prose(text))), effects.map(effect), approvals.map(approval)),
     h("div.pair", { hidden: !shown.length }, h("h2", "Timeline, newest turn first")),
-    shown.map((group) => turn(group, open.get(group.offset))),
+    shown.map((group) => turn(group, open.get(group.offset), why)),
     groups.length > shown.length && h("p.dim", `And ${number(groups.length - shown.length)} more. `, earlier(id)),
     !timeline.complete && h("p.dim", "The session began before this. ", earlier(id), " ", more),
   ];
@@ -62,10 +62,21 @@ function grouped(moments) {
   return [...groups.values(), ...(loose.length ? [{ offset: "since", moments: loose }] : [])];
 }
 
-function turn({ offset, turn_id, moments }, open) {
+function turn({ offset, turn_id, moments }, open, why) {
   const status = open?.status ?? moments.findLast((moment) => moment.kind === "finished")?.summary.split(" ").at(-1);
   const heading = h("h2", turn_id == null ? "Since the last turn" : `Turn ${turn_id} `, status && tag(status));
-  return h("section", { "data-key": offset }, h("div.row.spread", heading, open && cancel(open)), h("ol.moments", moments.map(line)));
+  return h("section", { "data-key": offset }, h("div.row.spread", heading, open && cancel(open)), open && family(open, why), h("ol.moments", moments.map(line)));
+}
+
+function family({ turn_id, children: count }, { callers, calls, path }) {
+  const caller = callers.find((call) => call.child_turn_id === turn_id);
+  const called = calls.filter((call) => call.turn_id === turn_id).slice(0, LISTED);
+  const links = called.map((call, index) => [index > 0 && ", ", sessionLink(call.child_session)]);
+  return [
+    caller && h("p", "Its parent is in ", sessionLink(caller.session), "."),
+    called.length > 0 && h("p", `It has ${children(count)}: `, links, count > called.length ? ` and ${number(count - called.length)} more.` : "."),
+    called.length > 0 && path.length > 0 && h("p", "It is held up in ", sessionLink(path.at(-1).child_session), "."),
+  ];
 }
 
 function line({ at, kind, summary, data, bad, worker, epoch }) {

@@ -1,10 +1,10 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { ago, route, sessionLink, table, tag, title } from "./parts.js";
+import { ago, route, sessionLink, standing, table, title } from "./parts.js";
 
 const LISTED = 100;
 const SCOPES = ["session", "worker", "version", "partition"];
-const OUTCOMES = ["completed", "failed", "aborted", "cancelled", "expired", "rejected", "waiting", "needs_reconciliation"];
+const OUTCOMES = ["completed", "failed", "aborted", "cancelled", "expired", "rejected", "waiting", "ending", "needs_reconciliation"];
 
 export async function turns(query) {
   const scope = Object.fromEntries(SCOPES.filter((name) => name in query).map((name) => [name, query[name]]));
@@ -15,8 +15,8 @@ export async function turns(query) {
   const rows = [...found.filter((turn) => turn.finished_at == null), ...ended].map((turn) => [
     `${turn.partition}:${turn.offset}`,
     turn.session ? sessionLink(turn.session) : "",
-    turn.turn_id,
-    tag(turn.status),
+    [turn.turn_id, turn.parent && h("div.dim", "called from ", sessionLink(turn.parent.session))],
+    standing(turn),
     turn.attempt,
     turn.worker,
     turn.version,
