@@ -152,8 +152,16 @@ class Notes(Protocol):
     async def running(self, work: Awaitable[None]) -> None:
         """While this goes on, the turn does not park."""
 
-    async def working(self, work: Awaitable[T], tasks: Callable[[], Collection[Any]]) -> T:
-        """As `running`, except while it waits, or one of these asyncio tasks awaits a wait."""
+    async def working(
+        self,
+        work: Awaitable[T],
+        tasks: Callable[[], Collection[Any]],
+        busy: Callable[[], Collection[Any]],
+    ) -> T:
+        """As `running`, except while it waits, or one of these asyncio tasks awaits a wait.
+
+        A call of a child first lets the `busy` ones end or get to calls of their own.
+        """
 
     async def boundary(self) -> None:
         """Where the turn may move to another worker, or hear of a cancel."""

@@ -114,7 +114,8 @@ class Driver:
             if saver.head == self._base and run.conversation.channel and not continues:
                 given = await self._tell(input)
             # Or a wait beside the graph would park the turn in the middle of a node.
-            output, given = await run.notes.working(self._invoke(given), run.asyncio_tasks), None
+            output = await run.notes.working(self._invoke(given), run.asyncio_tasks, run.busy_tasks)
+            given = None
             if run.held_back:
                 await asyncio.Future()  # Until the rehearsal ends.
             if not saver.asked:

@@ -99,7 +99,11 @@ class _Calls:
 
     async def _call(self, name: str, *arguments: Any) -> Any:
         self._admit()
-        return await self._run.branches.call(getattr(self._runner, name)(*arguments))
+        self._run.in_calls.append(self._strand)
+        try:
+            return await self._run.branches.call(getattr(self._runner, name)(*arguments))
+        finally:
+            self._run.in_calls.remove(self._strand)
 
     def _admit(self) -> None:
         run, strand = self._run, self._strand

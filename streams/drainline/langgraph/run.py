@@ -94,6 +94,8 @@ class Run:
         """The newest of each task, since the graph was last invoked."""
         self.strands: dict[UUID, Strand] = {}
         """By the id of LangChain's run."""
+        self.in_calls: list[Strand] = []
+        """Once for each call of the turn's that it is in."""
         self.branches = Branches(self.notes)
         self._recorded = {scope_of(mark.id) for mark in self.notes.trace.marks}
         self._streamed: set[str] = set()
@@ -169,6 +171,18 @@ class Run:
         """Those in which its nodes and tool calls began."""
         starts = (strand.start for strand in list(self.strands.values()))  # Threads add to it.
         return {start.task for start in starts if start and start.task}
+
+    def busy_tasks(self) -> set[asyncio.Task[Any]]:
+        """Of those, the ones that go on, with no call under way in them at any depth."""
+        tasks = {strand.visit.task for strand in self.in_calls}
+        nodes = tasks.union(*map(self.around, tasks))
+        tools = {call for strand in self.in_calls for call in strand.calls()}
+        waiting = {
+            each.start.task
+            for each in list(self.strands.values())
+            if each.start and each.visit.task in nodes and (not each.lane or each.call in tools)
+        }
+        return {task for task in self.asyncio_tasks() - waiting if not task.done()}
 
     def watch(self, spot: Spot) -> None:
         if spot.task is not None:

@@ -21,6 +21,7 @@ from drainline.protocol.trace import wait_id
 from drainline.runtime.execution import eventloop, stacks
 from drainline.runtime.execution.branches import Branches
 from drainline.runtime.execution.deadlocks import Deadlocks
+from drainline.runtime.execution.lingering import Lingering
 from drainline.runtime.execution.patience import Patience
 from drainline.runtime.execution.recorder import Recorder
 from drainline.runtime.execution.sequencer import Sequencer
@@ -62,6 +63,7 @@ class _Work:
     """What a framework does outside any call, such as a graph whose node asks a model."""
 
     tasks: Tasks
+    busy: Tasks
     blocks: set[asyncio.Future[None]] = field(default_factory=set)
     """Those of its own branches."""
 
@@ -99,6 +101,7 @@ class Activity:
         self._recorder, self._branches, self._stop = recorder, branches, stop
         self._patience = Patience(self.sequencer, branches)
         self._deadlocks = Deadlocks(recorder.turn)
+        self._lingering = Lingering(branches.loop)
         self._running = 0
         self._works: set[_Work] = set()
         self._effects: dict[str, asyncio.Task[None]] = {}
@@ -114,9 +117,9 @@ class Activity:
             self._running -= 1
             self.look()
 
-    async def working(self, work: Awaitable[T], tasks: Tasks) -> T:
+    async def working(self, work: Awaitable[T], tasks: Tasks, busy: Tasks) -> T:
         """As `running`, except while it has a branch blocked, or one of `tasks` awaits one."""
-        self._works.add(own := _Work(tasks))
+        self._works.add(own := _Work(tasks, busy))
         token = _WORK.set(own)
         try:
             return await work
@@ -218,6 +221,7 @@ class Activity:
         self.over, self.accepts_calls = True, False
         self._stop = _too_late  # It refers back to the attempt.
         self._patience.close()
+        self._lingering.close()
         self._deadlocks.leave()
         self.sequencer.dismiss()
         for waiter in (*self._blocked, *(self._effects.values() if cut_effects else ())):
@@ -243,6 +247,8 @@ class Activity:
             elif self._patience.is_over(order, self.sequencer.look):
                 self._give_up_on(order)
         elif self._blocked and all(map(self._is_blocked, self._works)):
+            if self._works and self._lingers():
+                return
             if self._recorder.wakeups:
                 self._recorder.note(WOKEN)  # No other mark is going to carry them.
             self._stop(self._verdict())
@@ -263,6 +269,14 @@ class Activity:
         # A graph's own plumbing looks like work, so only its nodes count.
         nodes = {task for work in self._works for task in work.tasks()} if self._works else None
         return self.sequencer.timers.any_set() or self.sequencer.works_outside(nodes)
+
+    def _lingers(self) -> bool:
+        """To park for the first of a graph's children would run them one after the other."""
+        kinds = set(map(type, self._blocked.values()))
+        if Child not in kinds or Handoff in kinds:
+            return False
+        busy = [task for work in self._works for task in work.busy()]
+        return self._lingering.goes_on(busy, self.look)
 
     def _is_blocked(self, work: _Work) -> bool:
         return not (stacks.with_all_awaited(work.tasks()) | work.blocks).isdisjoint(self._blocked)

@@ -64,6 +64,12 @@ class Children:
                 self._recorder.write(children.recorded(trace, self._responses[id][1]))
                 sequencer.ended(id)
 
+    def cut_unawaited(self, id: str) -> None:
+        """Its run has broken off, as a graph may before it has resumed the node that called."""
+        recorder, awaited = self._recorder, self._activity.sequencer.calls.values()
+        if recorder.trace.children.get(id) is False and id not in awaited:
+            recorder.write(Cut(recorder.turn.offset, id))
+
     def cut_cancelled(self) -> None:
         """The handler has returned, perhaps without awaiting the calls that it has cancelled."""
         recorder = self._recorder

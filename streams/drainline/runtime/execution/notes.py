@@ -42,8 +42,8 @@ class Notes:
     async def running(self, work: Awaitable[None]) -> None:
         await self.activity.running(work)
 
-    async def working(self, work: Awaitable[T], tasks: Tasks) -> T:
-        return await self.activity.working(work, tasks)
+    async def working(self, work: Awaitable[T], tasks: Tasks, busy: Tasks) -> T:
+        return await self.activity.working(work, tasks, busy)
 
     async def boundary(self) -> None:
         await self.gate()

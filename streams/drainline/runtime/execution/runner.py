@@ -118,6 +118,7 @@ class Runner:
                 await self.activity.block(None)
             if id in self._trace.children:
                 await self._gate(id, Answer)
+                self.children.cut_unawaited(id)
                 await self.children.await_result(id, in_order=False)
         return orphans.happened(self._recorder.turn, FAILED, self._trace, ids)
 
