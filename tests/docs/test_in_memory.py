@@ -82,6 +82,9 @@ async def test_the_graph_and_the_agent_in_the_guide_to_frameworks():
             await sent.signal(signal, True)
             done = await sent.result()
         assert said in str(done.output) and done.effects[0]["status"] == "happened"
+    async with MemoryPool(names["desk"]) as mem:
+        done = await mem.client.ask("s1", "hello")
+    assert [(each["name"], each["status"]) for each in done.effects] == [("scout", "happened")]
 
 
 async def test_the_token_callback_in_the_guide_to_security():

@@ -10,12 +10,14 @@ from aiohttp import web
 class Model:
     """It answers by how many replies the conversation has, as a real one would in any process.
 
-    A reply is text, or a tool's name and arguments.
+    A reply is text, a tool's name and arguments, or a list of those. A script that is a function
+    makes it from the messages.
     """
 
     def __init__(self, script):
         self.script, self.asked, self.may_answer = script, [], asyncio.Event()
         self.may_answer.set()
+        self.usage = None
 
     async def complete(self, request):
         asked = await request.json()
@@ -23,12 +25,13 @@ class Model:
         self.asked.append(messages)
         await self.may_answer.wait()
         number = sum(message["role"] == "assistant" for message in messages)
-        if isinstance(reply := self.script[number], str):
+        reply = self.script(messages) if callable(self.script) else self.script[number]
+        if isinstance(reply, str):
             deltas, reason = [{"content": letter} for letter in reply], "stop"
         else:
-            function = {"name": reply[0], "arguments": json.dumps(reply[1])}
-            call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
-            deltas, reason = [{"tool_calls": [call]}], "tool_calls"
+            calls = enumerate(reply if isinstance(reply, list) else [reply])
+            deltas = [{"tool_calls": [_call(number, index, *call)]} for index, call in calls]
+            reason = "tool_calls"
         if not asked.get("stream"):
             choice = {"index": 0, "message": {"role": "assistant", "content": reply}}
             return web.json_response({"id": "r", "choices": [{**choice, "finish_reason": reason}]})
@@ -36,8 +39,16 @@ class Model:
         choices.append({"delta": {}, "finish_reason": reason})
         chunk = {"id": f"r{number}", "object": "chat.completion.chunk", "created": 1, "model": "m"}
         lines = [json.dumps({**chunk, "choices": [{"index": 0, **each}]}) for each in choices]
+        if self.usage:
+            lines.append(json.dumps({**chunk, "choices": [], "usage": self.usage}))
         body = "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"])
         return web.Response(text=body, content_type="text/event-stream")
+
+
+def _call(number, index, name, arguments):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    id = f"call_{number}_{index}" if index else f"call_{number}"
+    return {"index": index, "id": id, "type": "function", "function": function}
 
 
 @asynccontextmanager

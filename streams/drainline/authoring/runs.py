@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from drainline.authoring.carrying import Carrier
+from drainline.authoring.delegation import in_part
 from drainline.authoring.limit import Limit
 from drainline.authoring.steps import (
     Steps,
@@ -23,6 +24,7 @@ from drainline.authoring.turn import Turn, memory_of
 from drainline.authoring.values import typed
 from drainline.errors import InvalidInput
 from drainline.protocol import jsonvalue, levels
+from drainline.protocol.decide.children import deeds_in
 from drainline.protocol.decide.orphans import HEARD, PASSING, brief
 
 _LONGEST_PROMPT = 1000
@@ -40,6 +42,8 @@ class PastEffect:
     tool: str
     arguments: dict[str, Any]
     result: Any
+    is_partial: bool = False
+    """It is a child that acted, and did not complete. The result says so."""
 
 
 class AgentRun:
@@ -117,9 +121,12 @@ class AgentRun:
                 arguments = given if isinstance(given, dict) else {"arguments": given}
                 names = orphan["turn_id"], _call_id(orphan), about["prompt"], tool
                 # What a node got for itself may be secret. Only a tool's result is for a model.
-                past_effects.append(
-                    PastEffect(*names, arguments, orphan["result"] if about["tool"] else None)
+                result, done = (
+                    orphan["result"] if about["tool"] else None,
+                    deeds_in(orphan["result"]),
                 )
+                told = result if done is None else in_part(done)
+                past_effects.append(PastEffect(*names, arguments, told, done is not None))
         return past_effects
 
     async def broke_off(self) -> None:

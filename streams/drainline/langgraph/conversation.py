@@ -44,12 +44,21 @@ class Conversation:
         named = "messages" in converting or any(map(_may_be_messages, kinds))
         self.channel = "messages" if named else next(iter(converting), None)
         self._declared = self.channel in converting or any(_is(k, BaseMessage) for k in kinds)
+        self._takes_text = self.channel in converting and self.channel != "__root__"
         self.has_messages = self._declared
         """As of the step that the graph is in. Other things may be kept under that name."""
 
     def look_at(self, channels: Mapping[str, BaseChannel[Any, Any, Any]]) -> None:
         if not self._declared and self.channel and channels[self.channel].is_available():
             self.has_messages = _has_messages(channels[self.channel].get())
+
+    def input_for(self, input: Any) -> Any:
+        """Text, such as the prompt of a child tool, is a user's message."""
+        return (
+            {self.channel: [HumanMessage(input)]}
+            if self._takes_text and isinstance(input, str)
+            else input
+        )
 
     def prompt(self, input: Any) -> str:
         with suppress(Exception):  # The graph says what is wrong with its input.

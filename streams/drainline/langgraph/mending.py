@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from drainline.authoring.delegation import in_part
 from drainline.langgraph.conversation import fields_of, text_of
 from drainline.langgraph.run import Run
 from drainline.langgraph.strands import ToolCall, Visit
 from drainline.langgraph.values import within
+from drainline.protocol.decide.children import completion_of, deeds
 from drainline.protocol.decide.orphans import brief
 from drainline.protocol.entries import Result
 from drainline.protocol.trace import NOT_HAPPENED
@@ -51,10 +53,14 @@ def _account(run: Run, call: ToolCall) -> str | None:
         return None
     for id in ids:
         name, done = trace.intents[id].name, trace.done.get(id)
-        if not isinstance(done, Result):
+        if trace.children.get(id):
+            lines.append(f"{name} has begun, and is being cancelled. It may have acted.")
+        elif not isinstance(done, Result):
             lines.append(f"{name} has begun, and runs to its end.")
         elif not done.happened:
             lines.append(f"{name} did not happen.")
+        elif done.completion is not None and done.error is not None:
+            lines.append(f"{name}: {in_part(deeds(completion_of(done)))}")
         elif result := text_of(brief(done.result)):
             lines.append(f"{name} succeeded, with this result: {result}")
         else:

@@ -41,19 +41,21 @@ def add_graph(
 ) -> None:
     """Make a graph, compiled or not, the pool's handler.
 
-    A session is a thread, and the input is the graph's input. `context` makes each turn's context,
-    in place of `turn.deps`. The output is the final state, or what `output` makes of that.
+    A session is a thread, and the input is the graph's input, or a user's message as text.
+    `context` makes each turn's context, in place of `turn.deps`. The output is the final state, or
+    what `output` makes of that.
     """
     graph = _compiled(builder, store)  # Now, so that a broken graph stops the worker.
     streams.checked(stream_mode)
+    conversation = Conversation(graph)
     context_for = per_turn("context", context, lambda turn: turn.deps)
     output_of = per_turn("output", output, lambda final: final)
 
     @pool.handler(name=name)
     async def handle(turn: Turn) -> Any:
-        made = await context_for(turn)
+        made, input = await context_for(turn), conversation.input_for(turn.input)
         final = await run_graph(
-            turn, graph, turn.input, config=config, context=made, stream_mode=stream_mode
+            turn, graph, input, config=config, context=made, stream_mode=stream_mode
         )
         return plain(await output_of(final), "The output")
 

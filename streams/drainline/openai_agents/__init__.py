@@ -3,8 +3,9 @@
 from drainline.errors import MissingExtra
 
 try:
+    from drainline.openai_agents.children import child_tool
     from drainline.openai_agents.running import add_agent, run_agent
 except ModuleNotFoundError as error:
     raise MissingExtra("drainline.openai_agents", "openai-agents") from error
 
-__all__ = ["add_agent", "run_agent"]
+__all__ = ["add_agent", "child_tool", "run_agent"]

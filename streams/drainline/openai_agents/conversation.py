@@ -32,9 +32,10 @@ class Conversation:
         if self._run.format_1:  # Its results do not say whether a guardrail must pass them first.
             untold = [replace(past, result=None) for past in untold]
         for prompt, group in by_request(untold):
-            calls = [item for past in group for item in _items_of(past)]
+            effects = list(group)
+            calls = [item for past in effects for item in _items_of(past)]
             asked = {"role": "user", "content": prompt or "(An earlier request.)"}
-            names = sorted(f"{call['name']}({call['arguments']})" for call in calls[::2])
+            names = sorted(map(_named, effects))
             reply = {"role": "assistant", "content": _BROKE_OFF + ", ".join(names)}
             self._items.extend([asked, *calls, reply])
 
@@ -64,6 +65,10 @@ class Conversation:
                 kept.append(item)
             dropped = item.get("call_id") in call_ids
         self._items[:] = kept
+
+
+def _named(past: PastEffect) -> str:
+    return f"{past.tool}({json.dumps(past.arguments)}){' only in part' if past.is_partial else ''}"
 
 
 def _items_of(past: PastEffect) -> list[dict[str, Any]]:

@@ -20,10 +20,12 @@ from agents import (
 )
 from agents._public_agent import get_public_agent, set_public_agent
 
+from drainline.authoring.delegation import listed, misplaced
 from drainline.authoring.effect import NotHappened
 from drainline.authoring.runs import AgentRun
 from drainline.authoring.tools import Tools
 from drainline.errors import InvalidInput
+from drainline.openai_agents.children import child_of
 from drainline.openai_agents.models import Models, RecordedModel
 from drainline.openai_agents.tools import RecordedTool, arguments_in, cannot_wait, shown_arguments
 
@@ -122,8 +124,12 @@ def _checked(tool: Tool, tools: Tools) -> Tool:
             f"A {type(tool).__name__} would run again in every replay. Make it a function tool, "
             "and list that in `effects`."
         )
+    if child_of(tool) and tool.name in tools.effects:
+        raise listed(tool.name)
     for inner in _inside(tool):
         assert isinstance(tool, FunctionTool)
+        if child_of(inner):
+            raise misplaced(inner.name)
         if getattr(inner, "needs_approval", False):
             raise cannot_wait(tool)
         if inner.name in tools.effects and tool.name not in tools.effects:

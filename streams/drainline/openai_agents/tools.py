@@ -7,6 +7,7 @@ import typing
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agents import (
@@ -27,10 +28,13 @@ from agents.usage import _usage_delta, deserialize_usage
 from agents.util._approvals import evaluate_function_tool_approval
 from pydantic_core import to_jsonable_python
 
+from drainline.authoring.delegation import Delegate, NothingDone
 from drainline.authoring.effect import NotHappened
 from drainline.authoring.runs import AgentRun, shortened
+from drainline.authoring.steps import tagged
 from drainline.authoring.tools import NO_RESULT, Tools, withheld
 from drainline.errors import InvalidInput, StepFailed
+from drainline.openai_agents.children import child_of
 from drainline.openai_agents.models import IN_A_TOOL, Models
 from drainline.openai_agents.packing import Packer
 from drainline.openai_agents.results import Results, facts_in
@@ -54,12 +58,13 @@ class RecordedTool:
         self._happened: set[str] = set()
         self._inner, self.outer = copy.copy(tool), copy.copy(tool)
         self._inner.timeout_seconds = None
-        self.outer.on_invoke_tool = self._invoke
+        child = child_of(tool)
+        self.outer.on_invoke_tool = partial(self._delegate, child) if child else self._invoke
         # The SDK would tell the model of a call that is cancelled because the turn parks or moves.
         sdk.set_function_tool_failure_error_function(self.outer, None)
         if callable(tool.needs_approval):
             self.outer.needs_approval = self._needs_approval
-        if self._is_effect:
+        if self._is_effect or child:
             # It would also have the model try again, after an error or a timeout of its own.
             sdk.set_function_tool_failure_error_function(self._inner, None)
             self.outer.timeout_seconds = None
@@ -95,6 +100,21 @@ class RecordedTool:
             except UserError:  # What an operator gave, or `NO_RESULT`, does not fit its schema.
                 return _excuse(context, NO_RESULT)
         return _excuse(context, value) if facts.get("excuse") else value
+
+    async def _delegate(self, child: Delegate, context: ToolContext[Any], text: str) -> str:
+        name, id, arguments = self._tool.name, context.tool_call_id, shown_arguments(text)
+        if not isinstance(arguments, dict) or not isinstance(arguments.get("prompt"), str):
+            return f'{_BAD_ARGUMENTS} {name}. Give {{"prompt": "..."}}.'
+        steps = self._run.for_tool(id, name, arguments)
+        if self._tool.tool_output_guardrails:  # A later turn must not show what they have not seen.
+            steps = tagged(steps, self._run.tags(None, arguments))
+        try:
+            await self._models.let_guardrails_catch_up()
+            answer = await child.ask(steps, self._run.turn, arguments["prompt"])
+        except (NothingDone, NotHappened) as failure:
+            return str(failure)
+        self._happened.add(id)
+        return answer
 
     async def _perform(self, context: ToolContext[Any], text: str, results: Results) -> Any:
         """Runs inside the step or the effect, and gives its record."""

@@ -19,10 +19,11 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.models import Model
 
+from drainline.authoring.delegation import listed
 from drainline.authoring.limit import Limit
 from drainline.authoring.steps import Steps
 from drainline.errors import ReplayMismatch, StepFailed
-from drainline.pydantic_ai import effects, failures
+from drainline.pydantic_ai import children, effects, failures
 from drainline.pydantic_ai.calls import (
     CURRENT,
     Additions,
@@ -85,6 +86,11 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> Any:
         """Effects begin here, where every toolset's calls pass under the names that models use."""
         match CURRENT.get():
+            case Run() as run if children.is_child(more["tool_def"]):
+                if call.tool_name in run.tools.effects:
+                    raise listed(call.tool_name)
+                with children.answering(call):
+                    return await super().wrap_tool_execute(ctx, call=call, handler=handler, **more)
             case Run() as run if call.tool_name in run.tools.effects:
                 return await effects.perform(run, ctx, call, partial(handler, more["args"]))
             case Stepping(run) if call.tool_name in run.tools.effects:

@@ -147,5 +147,6 @@ def _refuse_cut(run: Run, call: ToolCallPart) -> None:
     if any(each is call for each in run.cut):
         raise UserError(
             f"A hook stopped waiting for the effect {call.tool_name!r}, which goes on, so the "
-            "model cannot be told how it ended. Give it a `timeout` in `effects` instead."
+            "model cannot be told how it ended. Give it a `timeout` in `effects`, or in "
+            "`child_tool`, instead."
         )

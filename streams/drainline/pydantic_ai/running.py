@@ -29,6 +29,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.toolsets import FunctionToolset
 
+from drainline.authoring.delegation import listed
 from drainline.authoring.limit import Limit, check_cost
 from drainline.authoring.pool import Pool
 from drainline.authoring.runs import AgentRun, per_turn
@@ -38,6 +39,7 @@ from drainline.authoring.turn import Turn
 from drainline.authoring.values import typed
 from drainline.pydantic_ai import codec
 from drainline.pydantic_ai.calls import Run, inside
+from drainline.pydantic_ai.children import is_child
 from drainline.pydantic_ai.conversation import Conversation, lacks_system_prompt, mended
 from drainline.pydantic_ai.durability import Durability
 from drainline.pydantic_ai.effects import Truthful
@@ -58,8 +60,8 @@ def add_agent(
 
     `deps` makes its `deps` for each turn, and may be async. By default they are `turn.deps`.
     """
-    tools, (names, complete) = Tools(effects), _tool_names(agent)
-    marked = tools.effects
+    tools = Tools(effects)
+    marked, (names, complete) = tools.effects, _tool_names(agent, tools)
     if complete:
         tools.require(names)
     deps_for = per_turn("deps", deps, lambda turn: turn.deps)
@@ -94,7 +96,7 @@ async def run_agent(
     With `steer`, it is first given the turns that were queued meanwhile.
     `options` go to `agent.run`.
     """
-    tools, (names, _) = Tools(effects), _tool_names(agent)
+    names, _ = _tool_names(agent, tools := Tools(effects))
     keeps = history and "message_history" not in options and not options.get("conversation")
     text = _text_of(prompt)
     shared = AgentRun(turn, "history" if keeps else None, text, options.get("deps"))
@@ -152,9 +154,7 @@ async def _converse(
 def _equipped(
     run: Run, agent: Agent[Any, Any], stream: bool, options: dict[str, Any]
 ) -> dict[str, Any]:
-    capabilities = [*(options.get("capabilities") or ())]
-    if run.tools.effects:
-        capabilities.append(Truthful())
+    capabilities = [*(options.get("capabilities") or ()), Truthful()]
     if Durability.from_agent(agent) is None:
         capabilities += [
             _Approvals(run),
@@ -211,7 +211,11 @@ def _text_of(prompt: str | Sequence[UserContent] | None) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def _tool_names(agent: Agent[Any, Any]) -> tuple[list[str], bool]:
+def _tool_names(agent: Agent[Any, Any], tools: Tools) -> tuple[list[str], bool]:
     """Those that are known before a run, and whether there can be no others."""
     plain = [toolset for toolset in agent.toolsets if isinstance(toolset, FunctionToolset)]
-    return [name for toolset in plain for name in toolset.tools], len(plain) == len(agent.toolsets)
+    found = {name: tool for toolset in plain for name, tool in toolset.tools.items()}
+    for name in found.keys() & tools.effects:
+        if is_child(found[name]):
+            raise listed(name)
+    return list(found), len(plain) == len(agent.toolsets)

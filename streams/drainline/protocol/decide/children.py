@@ -80,13 +80,25 @@ def response(caller: Caller, completion: Completion, root: int | None) -> Respon
     if completion.outcome == COMPLETED:
         result.result = jsonvalue.dumps(completion.output)
         return Respond(result)
-    done = [effect["name"] for effect in completion.effects if effect["status"] == HAPPENED]
+    done = deeds(completion)
     result.happened, result.error = bool(done), completion.error or completion.outcome
     if done:  # Whoever is told that it happened must learn that only a part did.
         result.result = jsonvalue.dumps(
-            {"outcome": completion.outcome, "error": completion.error, "did": done[:_NAMED]}
+            {"did": done, "outcome": completion.outcome, "error": completion.error}
         )
     return Respond(result)
+
+
+def deeds(completion: Completion) -> list[str]:
+    """The names of the first of a child's effects that happened."""
+    return [each["name"] for each in completion.effects if each["status"] == HAPPENED][:_NAMED]
+
+
+def deeds_in(result: Any) -> list[str] | None:
+    """From an orphan's result, if it is that of a child that did not complete. It may be cut."""
+    if isinstance(result, dict) and list(result) == ["did", "outcome", "error"]:
+        return [str(name) for name in result["did"]] if isinstance(result["did"], list) else None
+    return [] if isinstance(result, str) and result.startswith('{"did":[') else None
 
 
 def recorded(trace: Trace, response: Result) -> Result:
