@@ -101,3 +101,57 @@ async def test_a_coding_agent_is_drained_and_billed_by_plain_clients(deploy):
     await eventually(lambda: rows(bills, "SELECT session FROM bills") == [("../s",)] * 3, "bills")
     billing.process.send_signal(signal.SIGINT)
     assert await billing.exit_code() == 0
+
+
+def researching(messages):
+    """Each agent is known by its instructions."""
+    role, last = messages[0]["content"].split()[0], messages[-1]
+    if role == "Search":
+        return (
+            last["content"] if last["role"] == "tool" else ("search", {"phrase": last["content"]})
+        )
+    if role == "Write":
+        return f"Report {len(messages) // 2}"
+    if last["role"] == "user" and last["content"].startswith("It is"):
+        return "writer", {"prompt": "Nothing is new."}
+    if len(messages) == 2:
+        return [("scout", {"prompt": "cost"}), ("scout", {"prompt": "noise"})]
+    if last["role"] == "user":
+        return "critic", {"prompt": "old houses"}
+    return last["content"] if last["content"].startswith("Report") else ("writer", {"prompt": "."})
+
+
+async def test_a_research_agent_delegates_is_steered_and_writes_a_digest(deploy):
+    pool = await deploy(partitions=1)
+    (library := pool.folder / "library").mkdir()
+    (library / "pumps.md").write_text("Cost is falling.\nNoise is low.\nOld houses leak.\n")
+    async with scripted() as model:
+        model.script = researching
+        point(pool, model, LIBRARY=str(library), DRAINLINE_BOOTSTRAP=pool.bootstrap)
+        await pool.worker("w1", agent="research:pool")
+        model.may_answer.clear()
+        sent = await pool.client.submit("ada", "Heat pumps?")
+        await eventually(lambda: model.asked, "the first call of the model")
+        typed = await pool.client.submit("ada", "Only in old houses.")
+        model.may_answer.set()
+        done = (await sent.result()).raise_for_outcome()
+        assert (done.output, (await typed.result()).annotations) == (
+            "Report 1",
+            {"taken_by": sent.id},
+        )
+        assert [each["name"] for each in done.effects] == ["scout", "scout", "critic", "writer"]
+        assert [each["content"] for each in model.asked[-1] if each["role"] == "tool"] == [
+            *('["pumps.md: Cost is falling."]', '["pumps.md: Noise is low."]'),
+            *('["pumps.md: Old houses leak."]', "Report 1"),
+        ]
+
+        command = [sys.executable, EXAMPLES / "research.py", "ada", "* * * * * *"]
+        pool.services.append(Service("subscribe", command, pool.env, pool.folder / "s.log", None))
+        assert await pool.services[-1].exit_code() == 0
+
+        async def digests():
+            rows = await pool.client.turns(session="ada", outcome="completed")
+            return sorted(row.turn_id for row in rows if row.turn_id.startswith("digest@"))
+
+        first = (await eventually(digests, "a digest"))[0]
+        assert (await pool.client.turn("ada", first).result()).output == "Report 2"
