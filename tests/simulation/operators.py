@@ -28,6 +28,15 @@ class Operators:
         self.busy_moment()
         await self.send(self._drain(self._scope()))
 
+    async def drain_intake(self):
+        """Of the pool or of some partitions, and lift it after a while."""
+        count = self._world.settings.partitions
+        some = sorted(self._dice.sample(range(count), self._dice.randint(1, count)))
+        scope = self._dice.choice([{"all": True}, {"partitions": some}])
+        await self.send(self._drain(scope))
+        await asyncio.sleep(self._dice.uniform(1, 6))
+        await self.send(Command("uncordon", **scope))
+
     async def drain_worker(self, name=None):
         await self.send(self._drain({"worker": name} if name else self._worker()))
 

@@ -17,20 +17,23 @@ LIMITS = {"rate": Limit("rate", rate="1/1s"), "places": Limit("places", concurre
 _KINDS = {"step": 4, FENCED: 5, IDEMPOTENT: 2, BLIND: 2, "wait": 4, "sleep": 1, "send": 1}
 
 
-def invent(dice, sessions):
-    widths = dice.choices([1, 2, 3], [6, 2, 1], k=dice.randint(1, 3))
-    return [
-        {f"c{n}{branch}": _invent_call(dice, _KINDS, sessions) for branch in "abc"[:width]}
-        for n, width in enumerate(widths)
-    ]
+def invent(dice, sessions, child=None, share=0, most=3):
+    """`child` invents the call of a child, for that share of the calls."""
+
+    def leaf():
+        return child() if share and dice.random() < share else _invent_call(dice, _KINDS, sessions)
+
+    widths = dice.choices([1, 2, 3], [6, 2, 1], k=dice.randint(1, most))
+    return [{f"c{n}{branch}": leaf() for branch in "abc"[:width]} for n, width in enumerate(widths)]
 
 
-def invent_program(dice):
+def invent_program(dice, child=None, share=0):
     """Calls in races, under timeouts and so on."""
     kinds = {kind: weight for kind, weight in _KINDS.items() if kind != "send"}
 
     def leaf():
-        return _invent_call(dice, kinds, ()) | {"fatal": False}
+        spec = child() if share and dice.random() < share else _invent_call(dice, kinds, ())
+        return spec | {"fatal": False}
 
     return programs.invent(dice, leaf, unit=0.2, cleans_up=False, depth=2)
 
@@ -105,6 +108,9 @@ class Performer:
 
         if kind == "send":
             return self._turn.send(spec["to"], {"number": f"{self._run.number}{label}"})
+        if kind == "child":
+            script = spec["script"] | {"number": f"{self._run.number}{label}."}
+            return (await scope.call(kind, spec["to"], script, timeout=spec["timeout"]))["run"]
         if kind == "wait":
             return await scope.wait_for(SIGNAL, timeout=spec["timeout"])
         if kind == "sleep":

@@ -28,6 +28,7 @@ from tests.simulation.network import NAMES
 from tests.simulation.operators import Operators
 from tests.simulation.readers import Readers
 from tests.simulation.responders import Responders
+from tests.simulation.trees import Trees
 from tests.simulation.upgrades import upgrade
 from tests.simulation.workload import SLOW_LOAD, make_pool
 from tests.simulation.world import Settings, World
@@ -91,6 +92,7 @@ def choose(seed):
         reads=dice.random() < 0.3,
         large=dice.random() < 0.4,
         timers=dice.random() < 0.3 and level > 1,
+        trees=dice.random() < 0.35,
     )
 
 
@@ -101,7 +103,7 @@ def _sizes_of(settings):
         if settings.long_lists:  # As if two session ids filled a record.
             stack.enter_context(patch.object(ownership, "_size", lambda _: 5 << 20))
         if settings.cramped:
-            few = {"MAX_WAITING_IN_PARTITION": 6, "MAX_LENT_WAITING": 2}
+            few = {"MAX_WAITING_IN_PARTITION": 6, "MAX_LENT_WAITING": 2, "ROOM_FOR_CHILDREN": 1}
             stack.enter_context(patch.multiple(limits, **few))
         if settings.large:
             stack.enter_context(patch.object(moves, "QUICK_TO_LOAD", 0))
@@ -148,6 +150,8 @@ async def _play(world):
         aside = tidy(world), operators.roll_out(), upgrade(world, operators)
         if settings.reads:
             aside += (Readers(world, clients).run(control),)
+        if settings.trees:
+            aside += (Trees(world, clients, operators).run(control),)
         clockwork = Clockwork(world, clients)
         if settings.timers:
             aside += (clockwork.run(),)

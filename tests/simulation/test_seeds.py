@@ -39,7 +39,9 @@ MUST_OCCUR = """
     deferred turn, cancelled in the backlog, expired in the backlog, yield, relieved owner,
     parked for a limit, snapshot, answered query, unanswered query,
     delayed turn fired, cancelled timer, cancelled in transit, scheduled run, skipped run,
-    taken turn
+    taken turn, nested call, retried child, refused call, copied call, child past a cordon,
+    held child, rescinded child, child timed out, failed parent waits, cancelled parent waits,
+    aborted parent waits
 """
 
 

@@ -17,6 +17,7 @@ QUICK_SESSIONS = ("q0", "q1", "q2")
 """These only ever get instant turns, so any wait of theirs is for a stranger."""
 SESSIONS = ("s0", "s1", "s2", "s3", "s4")
 TIMED_SESSIONS = ("u0", "u1")
+TREE_SESSIONS = ("k0", "k1", "k2")
 TIMEOUT_LEASES = 4
 SLOW_LOAD = 2.0
 """Seconds: longer than a quick turn may wait, and within half of a calm run's shortest grace."""
@@ -65,6 +66,8 @@ def make_pool(world, process):
         if not script.get("reads_late"):
             output |= _count(turn)
         try:
+            if script.get("tree") and run.level == 1:
+                raise RuntimeError("The partition has yet to hear of the upgrade.")
             await performer.perform(script)
             if script.get("steered"):
                 await asyncio.sleep(0.4)

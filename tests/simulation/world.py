@@ -53,6 +53,8 @@ class Settings:
     """Whether partitions count as slow to load, and are."""
     timers: bool = False
     """Whether turns are delayed, scheduled, and taken by the turn before them."""
+    trees: bool = False
+    """Whether turns call children."""
     level: int = 2
     """The pool's format level at first."""
     duration: float = 20.0

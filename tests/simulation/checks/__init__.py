@@ -1,6 +1,7 @@
 """The checker. Only `disks` uses the product's fold, which is what it compares."""
 
 from tests.simulation.checks import (
+    children,
     crashes,
     disks,
     drains,
@@ -41,6 +42,7 @@ def check(world, finished):
     levels.check(history, settings)
     waiting.check(history, settings, books, topics)
     timers.check(history, settings, books, topics, finished)
+    children.check(history, settings, books, topics, finished)
     if not settings.rollouts and history.counts["offer"] + history.counts["loan"]:
         history.breach("needless loan", "The pool has one version.")
     if not history.breaches:

@@ -56,6 +56,13 @@ class Turn:
     doomed: bool = False
     """Whether this attempt's writer had read of a cancel when it began."""
     unresolved: bool = False
+    ending: str | None = None
+    gave_up: float = field(default=NEVER, repr=False)
+    cordons: list = field(default_factory=list, repr=False)
+    """For a child: those that it was let in past."""
+    held_by: list | None = field(default=None, repr=False)
+    """For a child that was held behind no other turn: the cordons that were in force."""
+    is_child: bool = False
     unknown: set[str] = field(default_factory=set, repr=False)
     starts: dict[int, tuple[str, int]] = field(default_factory=dict, repr=False)
     """The process and the tick, by attempt."""
@@ -87,6 +94,8 @@ class Books:
         self.delays, self.schedules = {}, set()
         self.fired, self.unscheduled = [], defaultdict(list)
         """The tick, the session and the id of each turn that a timer sent; ticks, by session."""
+        self.letters, self.collected = [], []
+        """Each with its write. A collection has the cordons that were in force too."""
         self.acts = []
         """Each use of an owner's or a holder's right: the tick, the process and the entry."""
         self.pictures = [(-1, -1, self._picture())]
@@ -290,7 +299,10 @@ class Books:
             self._breach("two outcomes", f"admits {entry.offset} again")
         turn = Turn(entry.offset, entry.session, entry.turn_id, entry.held, entry.offset)
         turn.life, turn.traffic = self._deletions[entry.session], entry.traffic
-        turn.level = self.level
+        turn.level, turn.is_child = self.level, entry.caller is not None
+        before = [t for t in self.open.values() if t.session == turn.session]
+        if entry.held and all(other.admitted != NEVER for other in before):
+            turn.held_by = self.cordons
         if entry.retry_of is not None:
             self._retry(turn, self.turns.get(entry.retry_of))
         self.turns[entry.offset] = self.open[entry.offset] = turn
@@ -315,7 +327,8 @@ class Books:
 
     def _let_in(self, turn):
         turn.admitted = self._write.tick
-        for cordon in self._cordons_against(turn.session, turn.traffic):
+        turn.cordons = list(self._cordons_against(turn.session, turn.traffic))
+        for cordon in () if turn.is_child else turn.cordons:
             self._breach("admitted past a cordon", f"admits {turn.offset} under {cordon.id}")
 
     def _cordons_against(self, session, traffic):
@@ -376,6 +389,27 @@ class Books:
         else:
             self.delays[entry.session, entry.name].read_as = entry.source
 
+    # Children. `children` holds the partitions against each other.
+
+    def on_summon(self, entry):
+        self.letters.append((self._write, entry))
+        self.history.counts["call to a partition at level 1"] += self.level == 1
+
+    def on_rescind(self, entry):
+        self.letters.append((self._write, entry))
+
+    on_respond = on_rescind
+
+    def on_collect(self, entry):
+        if self._as_owner(entry) and entry.source is not None:
+            self.collected.append((self._write, entry, self.cordons))
+
+    def on_unwind(self, entry):
+        if turn := self._pause(entry, f"{entry.outcome} parent waits"):
+            self._require_known(turn, "begins to end")
+            turn.ending, turn.limit = entry.outcome, None
+            turn.gave_up = self._write.tick
+
     # Upkeep.
 
     def on_drop(self, entry):
@@ -403,6 +437,8 @@ class Books:
                 self._breach("out of order", f"starts {turn}, and {first.offset} is first")
             if entry.attempt != turn.attempt + 1:
                 self._breach("out of order", f"starts attempt {entry.attempt} of {turn}")
+            if turn.ending:
+                self._breach("broken run", f"starts {turn}")
             if turn.unresolved:
                 self._breach("unknown effect passed over", f"starts {turn}")
             if turn.crashes >= self._max_attempts:
@@ -420,7 +456,7 @@ class Books:
         if not (turn := self._held_turn(entry)):
             return None
         kind = type(entry).__name__
-        if not turn.running_in and not (turn.unresolved and kind == "Result"):
+        if not turn.running_in and not ((turn.unresolved or turn.ending) and kind == "Result"):
             self._breach("broken run", f"writes {kind} for {turn}, which is not running")
         # No handler here goes on to another call once it has heard of a cancel, though the
         # branches that a generated one has left running may.
@@ -445,11 +481,11 @@ class Books:
         self.history.counts[f"wait ended by {how}"] += 1
 
     def on_intent(self, entry):
-        if turn := self._mark(entry):
+        if (turn := self._mark(entry)) and entry.callee is None:
             turn.unknown.add(entry.id)
 
     def on_result(self, entry):
-        if turn := self._mark(entry):
+        if (turn := self._mark(entry)) and entry.completion is None:
             said = "yes" if entry.happened else "no"
             self.history.counts[f"{said} from {entry.settled_by or 'the call'}"] += 1
             turn.unknown.discard(entry.id)
@@ -490,7 +526,7 @@ class Books:
             )
             self.history.counts["input refused after the start"] += unfit
             turn.taken = entry.taken_by is not None
-            ran = turn.running_in or unfit or turn.taken
+            ran = turn.running_in or unfit or turn.taken or turn.ending == "failed"
             if entry.outcome in ("completed", "failed") and not ran:
                 self._breach("broken run", f"ends {turn}, whose session was elsewhere meanwhile")
             self.history.counts[f"{entry.outcome} at a deadline"] += entry.drain is not None

@@ -38,7 +38,7 @@ def _check_call(history, call, marks):
 
 def _check_results(history, name, marks, deeds):
     for place, mark in enumerate(marks):
-        if mark.kind != "Result":
+        if mark.kind != "Result" or mark.entry.completion is not None:
             continue
         if mark.entry.happened:
             receipt = json.loads(mark.entry.result)

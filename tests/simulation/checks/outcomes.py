@@ -12,7 +12,7 @@ from tests.simulation.workload import home
 class Sent:
     """A record of the turns topic. Junk has no kind."""
 
-    def __init__(self, write, partitions, workers):
+    def __init__(self, write, partitions, workers, scripts):
         self.write, self.origin = write, dict(write.record.headers).get("drainline-origin")
         self.by_a_turn = write.writer in workers and self.origin is None
         self.session = self.number = self.kind = None
@@ -21,11 +21,19 @@ class Sent:
             self.session = write.record.key.decode()
             if self.by_a_turn:
                 sent = turns.decode(write.record.value)
-                turn = {"input": json.loads(sent.input), "turn_id": sent.turn_id}
+                turn = {"turn_id": sent.turn_id}
+                turn |= (
+                    {"kind": sent.kind}
+                    if hasattr(sent, "kind")
+                    else {"input": json.loads(sent.input)}
+                )
             else:
                 turn = json.loads(write.record.value)
             if "kind" not in turn:
                 self.script, self.number = turn["input"], turn["input"]["number"]
+            elif turn["kind"] == "call":
+                self.script = scripts[turn["turn_id"]]
+                self.number = self.script["number"]
             self.turn, self.kind = turn, turn.get("kind", "turn")
         except (AttributeError, LookupError, TypeError, ValueError):
             pass
@@ -41,8 +49,11 @@ class Topics:
 
     def __init__(self, history):
         partitions = history.decisions[0].command.partition_count
+        batches = (read_batch(write.record) for write in history.on(NAMES.journal))
+        summonses = (e for batch in batches for e in batch.entries if type(e).__name__ == "Summon")
+        scripts = {summons.turn_id: json.loads(summons.input) for summons in summonses}
         self.inputs = {
-            (w.partition, w.offset): Sent(w, partitions, history.process_of)
+            (w.partition, w.offset): Sent(w, partitions, history.process_of, scripts)
             for w in history.on(NAMES.turns)
         }
         self.completions = defaultdict(list)
@@ -77,7 +88,7 @@ class Unanswered:
 def _settled_by(entry):
     if type(entry).__name__ == "Lost":
         return range(entry.start, entry.end)
-    return [entry.offset] if hasattr(entry, "outcome") else []
+    return [entry.offset] if type(entry).__name__ in ("Finish", "Dismiss") else []
 
 
 def check(history, settings, books, topics, finished):
@@ -127,7 +138,9 @@ def _possible(sent, books, settings, topics):
             named = []  # Its input was refused, which leaves the id free.
     if sent.kind == "turn" and named:
         return ["duplicate"]
-    if sent.kind != "turn" and not named:
+    if sent.kind == "call" and offset not in books.turns:
+        return ["rejected"]  # `children` checks why.
+    if sent.kind not in ("turn", "call") and not named:
         return ["rejected"]
     if sent.kind in ("signal", "cancel"):
         # An owner reads its keepers' records first, unless an open transaction hides them.
@@ -147,7 +160,7 @@ def _possible(sent, books, settings, topics):
     if turn.taken:
         return ["completed"]
     if not turn.attempt:
-        return possible + ["expired"] * (deadline or "ttl" in sent.turn)
+        return possible + ["expired"] * (deadline or "ttl" in sent.turn or sent.kind == "call")
     told = any((c.then, c.session, c.offset) == ("abort", turn.session, offset) for c in commands)
     possible += ["aborted"] * (deadline or told or turn.crashes >= settings.max_attempts)
     # Any turn can time out, if its process is frozen for long enough.

@@ -36,7 +36,9 @@ def check(history, books, topics, records):
             elif "ReplayMismatch" in (event.error or "") and not _may_stop(history, books, event):
                 history.breach("replay stopped", f"#{write.tick} {event.error}")
     made = [
-        (s.number, s.write.tick) for s in topics.inputs.values() if s.by_a_turn and not s.by_a_timer
+        (s.number, s.write.tick)
+        for s in topics.inputs.values()
+        if s.by_a_turn and s.kind == "turn" and not s.by_a_timer
     ]
     if sorted(made) != sorted(sends.items()):
         history.breach("wrong send", f"Turns sent {made}, and completed ones meant {sends}")
@@ -87,5 +89,6 @@ def _value(mark):
     if mark.kind == "Answer":
         return FAILED if entry.value is None else json.loads(entry.value)
     if mark.kind in ("Step", "Result"):
-        return FAILED if entry.error is not None else json.loads(entry.result)
+        value = FAILED if entry.error is not None else json.loads(entry.result)
+        return value["run"] if isinstance(value, dict) else value
     return mark

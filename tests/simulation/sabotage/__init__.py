@@ -3,6 +3,7 @@
 from tests.simulation.sabotage import (
     accounts,
     calls,
+    children,
     levels,
     protocol,
     replays,
@@ -17,6 +18,7 @@ __all__ = [
     "SABOTAGES",
     "accounts",
     "calls",
+    "children",
     "levels",
     "protocol",
     "replays",

@@ -20,9 +20,9 @@ def timer_ignores_cordons(patch):
 @caught_as("delayed turn not run once", seed=2, timers=True)
 def timer_fires_with_its_record_unread(patch):
     def read_input(self):
-        yield from self._replica.commits.settled(self._replica.partition)
+        yield from self.commits.settled(self.partition)
 
-    patch.setattr(Timers, "_read_input", read_input)
+    patch.setattr(Replica, "read_input", read_input)
 
 
 @caught_as("timer fired early", seed=3, timers=True, skew_ms=0)
