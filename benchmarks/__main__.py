@@ -20,7 +20,7 @@ _OWN = [
     *(scaling.history, scaling.parked, scaling.partitions, scaling.workers, operations.ledger),
     *(operations.drain, operations.takeover, operations.startup, operations.replicated),
     *(reads.reads, reads.streams, strangers.backlog, strangers.warm, strangers.limit),
-    *(strangers.age, strangers.oversize, scaling.timers, scaling.memory),
+    *(strangers.age, strangers.oversize, scaling.calls, scaling.timers, scaling.memory),
 ]
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _OWN}
 PEERS = [name for name in compare.CONTENDERS if name != "drainline"]

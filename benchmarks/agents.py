@@ -34,6 +34,8 @@ async def count(turn: Turn) -> dict[str, Any]:
         for _ in range(turn.input["chunks"]):
             turn.stream(time.time())
             await asyncio.sleep(turn.input["gap"])
+    elif mode == "call":
+        await turn.call("child", f"{turn.session}/child", turn.input | {"mode": "plain"})
     elif mode == "park":
         await turn.wait_for("never")
     turn.state["count"] = count = turn.state.get("count", 0) + 1

@@ -20,7 +20,7 @@ Reply = tuple[int, str]
 class Workload:
     sessions: int
     mode: str = "plain"
-    """plain, wait (for a second), steps or effects (three of them)."""
+    """plain, wait (for a second), steps or effects (three of them), or call (a plain child)."""
     warm: float = 2.0
     seconds: float = 4.0
 

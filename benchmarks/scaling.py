@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import defaultdict
 from functools import partial
+from itertools import product
 
 from benchmarks.deployment import Site, for_each, open_site
 from benchmarks.load import BODY, Workload
@@ -76,6 +77,26 @@ async def timers(bootstrap: str, rounds: int) -> list[Row]:
     return [
         Row("Turns/s beside 100,000 pending timers, against none", *rates, "≥ 0.9"),
         Row("What they add to the worker, MB", [with_them - without], target="≤ 100"),
+    ]
+
+
+async def calls(bootstrap: str, rounds: int) -> list[Row]:
+    """A call's cost is what it adds to a turn, the child's own turn included."""
+    times: dict[tuple[int, str], list[float]] = defaultdict(list)
+    async with open_site(bootstrap) as site:
+        for _, sessions, mode in product(range(rounds), (1, 256), ("plain", "call")):
+            result = await site.measure(Workload(sessions, mode))
+            times[sessions, mode].append(
+                result.p50_ms if sessions == 1 else 1000 / result.per_second
+            )
+    return [
+        Row(
+            f"What a call adds, against an empty turn: {what}",
+            [both - one for both, one in zip(times[n, "call"], times[n, "plain"], strict=True)],
+            times[n, "plain"],
+            "≤ 3",
+        )
+        for n, what in ((1, "1 session, p50 ms"), (256, "256 sessions, ms for each"))
     ]
 
 

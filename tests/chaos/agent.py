@@ -57,6 +57,16 @@ async def count(turn):
             thought = await turn.step("think", think, orders["step"])
         if "effect" in orders:
             facts = turn.session, turn.id, number, thought
-            row = await turn.effect("pay", pay, *facts, orders["effect"], reconcile=settle)
+            if "child" in orders:
+                row = await turn.call("pay", None, [*facts, orders["effect"]], handler="payer")
+            else:
+                row = await turn.effect("pay", pay, *facts, orders["effect"], reconcile=settle)
         await asyncio.sleep(orders.get("pause", 0))
         return {"count": number, "thought": thought, "row": row, "run": run}
+
+
+@pool.handler(name="payer")
+async def payer(turn):
+    """Noted as its parent, whose drain must wait for it."""
+    with noted("child", turn.parent.session, turn.parent.turn_id):
+        return await turn.effect("pay", pay, *turn.input, reconcile=settle)

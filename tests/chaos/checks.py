@@ -15,7 +15,8 @@ def _turns(evidence):
     """Every turn completed once and in order, and the client heard that very outcome."""
     found = defaultdict(list)
     for done in evidence.completions:
-        if done.outcome != "duplicate":  # A send that was repeated in an outage.
+        # A duplicate is a send that was repeated in an outage. `_effects` judges the children.
+        if done.outcome != "duplicate" and "parent" not in done.annotations:
             found[done.session].append((done.turn_id, done.outcome, done.output))
     for session in sorted(evidence.sent.keys() | found.keys()):
         due = [

@@ -15,6 +15,7 @@ _KINDS = [
     (("pause",), 1, 20),
     (("step", "pause"), 1, 4),
     (("step", "effect"), 1, 4),
+    (("step", "effect", "child"), 1, 4),
 ]
 """What a session's turns do, how many it sends a second, and the most that it sends at once."""
 

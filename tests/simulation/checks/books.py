@@ -464,7 +464,7 @@ class Books:
         excused = is_note(entry.id) or (turn.heard and entry.id.startswith("n"))
         if turn.doomed and kind in ("Step", "Intent", "Wait") and not excused:
             self._breach("cancel ignored", f"writes {kind} for {turn}")
-        if kind in ("Step", "Result", "Answer"):
+        if kind in ("Step", "Result", "Answer") and not turn.ending:
             turn.crashes = 0
         turn.marks.append(Mark(self._write.tick, self._write.time, kind, entry))
         return turn

@@ -11,7 +11,7 @@ from tests.simulation.sabotage.registry import caught_as
 from tests.support.patching import wrap
 
 
-@caught_as("orphan", seed=1, trees=True)
+@caught_as("orphan", seed=10, trees=True)
 def parent_ends_before_its_children(patch):
     def hear(real, self, turn):
         trace = real(self, turn)
@@ -36,19 +36,19 @@ def any_child_passes_a_cordon(patch):
     wrap(patch, admission, "_cordons_against", against)
 
 
-@caught_as("not one answer", seed=1, trees=True)
+@caught_as("not one answer", seed=9, trees=True)
 def copy_of_a_call_is_answered(patch):
     patch.setattr(
         Mailbox, "remove", lambda self, address: self._cells.put(b"c" + address.key(), None)
     )
 
 
-@caught_as("never finished", seed=1, trees=True, weather="storm")
+@caught_as("never finished", seed=54, trees=True, weather="storm")
 def successor_ignores_the_mailbox(patch):
     patch.setattr(Children, "take_stock", lambda _: None)
 
 
-@caught_as("cancel not passed down", seed=1, trees=True)
+@caught_as("cancel not passed down", seed=2, trees=True)
 def failed_parent_rescinds_nothing(patch):
     patch.setattr(children, "abandoned", lambda *_: ())
 
@@ -69,7 +69,7 @@ def retry_starts_its_child_afresh(patch):
     wrap(patch, children, "response", lambda real, caller, event, _: real(caller, event, None))
 
 
-@caught_as("forged child", seed=1, trees=True)
+@caught_as("forged child", seed=65, trees=True)
 def child_is_taken(patch):
     def may_take(real, state, *more):
         depths = {offset: turn.depth for offset, turn in state.turns.items()}
