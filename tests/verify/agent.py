@@ -6,6 +6,13 @@ from contextlib import suppress
 
 from drainline import Happened, NotHappened, Retry
 from drainline.errors import StepFailed
+from drainline.protocol.homes import home
+
+PARTITIONS = 2
+
+
+def session_on(partition, stem="s"):
+    return next(s for n in range(99) if home(s := f"{stem}{n}", PARTITIONS) == partition)
 
 
 class Agent:
@@ -42,6 +49,14 @@ class Agent:
     async def _delegate(self, turn):
         for stem in "abcd":
             turn.send(f"{turn.session}-{stem}", "x")
+
+    async def _call(self, turn):
+        await turn.call("first", session_on(1, "child"), "pay")
+        calls = (turn.call(act, session_on(0, act), act) for act in ("fail", "sleep"))
+        await asyncio.gather(*calls)
+
+    async def _sleep(self, turn):
+        await turn.sleep("1h")
 
     async def _ask(self, turn):
         await turn.effect("draft", self._answer)

@@ -29,6 +29,7 @@ async def eventful_life(rig):
     await waits_and_cancels(rig)
     await verdicts_and_retries(rig)
     await timers(rig)
+    await children(rig)
 
     # A second worker joins, and the first keeps what it is running. Then it is drained.
     kept = [session_on(p, "kept") for p in range(PARTITIONS)]
@@ -158,6 +159,13 @@ async def timers(rig):
     await rig.schedule(session, Schedule("often"))
     await rig.idle()
     await rig.until(lambda: not state.timers)
+
+
+async def children(rig):
+    # One child fails, so that the other is cancelled. A client asks for one that nobody calls.
+    await rig.send(session_on(0, "parent"), "call")
+    await rig.request(session_on(0, "parent"), "call", "nobody")
+    await rig.idle()
 
 
 async def moves_and_checkpoints(rig):

@@ -25,14 +25,9 @@ from drainline.wire import events, frames, journal, turns
 from drainline.wire.names import Names
 from drainline.wire.orders import encode_order
 from tests.simulation.network import Clock
-from tests.verify.agent import Agent
+from tests.verify.agent import PARTITIONS, Agent, session_on
 
 NAMES = Names("p")
-PARTITIONS = 2
-
-
-def session_on(partition, stem="s"):
-    return next(s for n in range(99) if home(s := f"{stem}{n}", PARTITIONS) == partition)
 
 
 def checks(report):

@@ -55,7 +55,7 @@ async def test_a_pool_verifies_at_every_moment_of_an_eventful_life(format, seed)
         events.decode_completion(r.value) for r in committed(rig.cluster, NAMES.completions)
     ]
     assert {event.outcome for event in completions} == set(OUTCOMES)
-    assert {event.kind for event in completions} == {"turn", "signal", "cancel", "retry"}
+    assert {event.kind for event in completions} == {"turn", "signal", "cancel", "retry", "call"}
     assert {event.outcome for event in completions if event.retry_of is not None} == {
         *("completed", "failed", "cancelled", "waiting")
     }

@@ -26,7 +26,9 @@ class Effect:
 
 
 def digest_of_response(result: Plain) -> str:
-    return fingerprint_of(f"{result['completion']}{result['error']}{result.get('root')}".encode())
+    """A parent may know more than a failed child of what that had done in an earlier run."""
+    said = result["completion"], result.get("root"), result["error"] or result["result"]
+    return fingerprint_of(json.dumps(said).encode())
 
 
 class Signal(NamedTuple):
