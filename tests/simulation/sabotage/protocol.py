@@ -59,7 +59,7 @@ def adoption_without_a_fence(patch):
     wrap(patch, Leases, "__init__", init)
 
 
-@caught_as("not the owner", seed=22, weather="storm")
+@caught_as("not the owner", seed=8, weather="storm")
 def no_read_through(patch):
     def read_through(real, self, *entries, **patience):
         if not isinstance(entries[0], Claim):
@@ -71,7 +71,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=12, weather="storm")
+@caught_as("not the owner", seed=22, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:
@@ -141,7 +141,7 @@ def handler_carries_on_without_inheritance(patch):
     wrap(patch, Scheduler, "_settle", settle)
 
 
-@caught_as("wrong disk", seed=10, weather="storm")
+@caught_as("wrong disk", seed=6, weather="storm")
 def disk_is_written_before_the_commit(patch):
     wrap(patch, PendingCells, "seal", lambda real, self: (real(self), self.flush()))
 

@@ -64,7 +64,7 @@ def owner_stops_serving_as_it_yields(patch):
     patch.setitem(partition._PROCEDURES, Role.YIELDING, serve_on)
 
 
-@caught_as("never finished", seed=44, weather="storm", large=True, level=2)
+@caught_as("never finished", seed=102, weather="storm", large=True, level=2)
 def successor_trusts_an_owner_that_yields(patch):
     def watched(real, self):
         state = self._replica.state
