@@ -72,7 +72,9 @@ def test_a_child_has_happened_if_it_completed_or_any_of_its_effects_has():
     done, idle, acted = answer(output=Raw("[1]")), answer("failed"), answer("failed", effects=paid)
     assert (done.happened, done.result, done.error) == (True, "[1]", None)
     assert (idle.happened, idle.error, acted.happened) == (False, "failed", True)
-    assert json.loads(acted.result)["did"] == ["pay"]
+    assert children.deeds(children.completion_of(acted)) == ["pay"]
+    orphans = json.loads(acted.result), acted.result[:20], json.loads(done.result)
+    assert [children.deeds_in(each) for each in orphans] == [["pay"], [], None]
     assert children.completion_of(acted).effects == paid
     trace = Trace([call("a"), replace(acted, completion=None), call("a")])
     assert children.recorded(trace, idle) == replace(idle, happened=True, result=acted.result)

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from drainline import Happened, NotHappened, Retry, StepFailed
+from drainline.verify import verify
 
 
 class Bank:
@@ -399,3 +400,33 @@ async def test_a_function_that_cannot_take_the_call_fails_the_turn_before_any_in
     done = await (await (await serve(handler)).client.submit("s", 0)).waiting()
     assert (done.outcome, done.effects, bank.calls) == ("failed", [], [])
     assert f"The {wrong} of effect 'pay' cannot be called" in done.error
+
+
+@pytest.mark.parametrize("how", ["refused", "cut"])
+async def test_a_retry_does_not_act_on_a_plan_that_was_made_after_an_effect_failed(serve, how):
+    paid, first = [], [True]
+
+    async def pay(_):
+        if first and how == "refused":
+            raise NotHappened("The bank is closed.")
+        await asyncio.sleep(0.05 * bool(first))
+        paid.append(None)
+
+    async def handle(turn):
+        heard = []
+        while await turn.step("model", lambda: "ok" not in heard):
+            if heard and first:
+                raise RuntimeError("It ends between the plan and the second try.")
+            try:
+                async with asyncio.timeout(0.01 if first and how == "cut" else None):
+                    await turn.effect("pay", pay)
+                heard.append("ok")
+            except (StepFailed, TimeoutError):
+                heard.append("failed")
+
+    mem = await serve(handle)
+    sent = await mem.client.submit("s", None)
+    assert "between the plan" in (await sent.result()).error
+    first.clear()
+    assert ((await mem.retry("s", sent.id)).outcome, len(paid)) == ("completed", 1)
+    assert (await verify(mem.log, "p")).violations == []

@@ -28,9 +28,15 @@ class Readers:
 
     async def _session(self, owners, session):
         history = self._world.history
-        if self._dice.random() < 0.5:  # Its outcome is then likely to be on its way.
+        when, delay = self._dice.choice(["before", "after", None]), self._world.settings.delay
+        if when == "before":  # Its outcome is then likely to be on its way.
             self._clients.send_quick(session)
-            await asyncio.sleep(self._dice.uniform(0, 4 * self._world.settings.delay))
+            await asyncio.sleep(self._dice.uniform(0, 4 * delay))
+        elif when == "after":  # The owner may not have read a borrower's outcome yet.
+            self._clients.send_quick(session)
+            count, until = len(self._committed(session)), self._world.loop.time() + 30 * delay
+            while len(self._committed(session)) == count and self._world.loop.time() < until:
+                await asyncio.sleep(delay / 2)
         before = self._committed(session)[-1:]
         if (found := await self._ask(owners, Query(SESSION, session))) is None:
             return

@@ -49,6 +49,7 @@ class Calls:
     def on_cut(self, at: Place, turn: Turn, entry: Plain) -> None:
         check_running(at, turn, f"cuts {entry['id']!r} short")
         turn.cut.add(entry["id"])
+        turn.note_setback(entry["id"])
         turn.waits.pop(entry["id"], None)
 
     def on_intent(self, at: Place, turn: Turn, entry: Plain) -> None:
@@ -82,6 +83,8 @@ class Calls:
         effect = _pending(at, turn, id)
         if effect is None:
             return
+        if entry["error"] is not None:
+            turn.note_setback(id)
         if effect.callee is not None:
             if turn.children.pop(id) != digest_of_response(entry):
                 _flag(at, turn, "child", f"records a result of {id!r} that its child did not give")

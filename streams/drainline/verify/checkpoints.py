@@ -171,6 +171,8 @@ def _retrace(turn: Turn, trace: list[tuple[str, Plain]]) -> None:
             turn.effects[mark["id"]].doubts[turn.attempt] = -1
         elif kind == "Result":
             turn.effects[mark["id"]].status = HAPPENED if mark["happened"] else NOT_HAPPENED
+            if mark["error"] is not None:
+                turn.note_setback(mark["id"])
             if turn.children.pop(mark["id"], False) is None:
                 if mark.get("completion"):
                     turn.over[mark["id"]] = mark["error"] is None
@@ -180,6 +182,7 @@ def _retrace(turn: Turn, trace: list[tuple[str, Plain]]) -> None:
             turn.waits[mark["id"]] = mark["name"]
         elif kind == "Cut":
             turn.waits.pop(mark["id"], None)
+            turn.note_setback(mark["id"])
         else:
             turn.over[mark["id"]] = mark["value"] is not None
             turn.signals.pop(mark["source"], None)

@@ -79,6 +79,9 @@ class Turn:
     unsteered: set[str] | None = None
     """What was over before it first took any."""
 
+    upset: set[str] | None = None
+    """The steps since an effect first failed or was cut short."""
+
     caller: Plain | None = None
     children: dict[str, str | None] = field(default_factory=dict)
     """The calls that have no result, each with a digest of its response, once that has come."""
@@ -97,6 +100,13 @@ class Turn:
             self.took |= {offset for offset, *_ in json.loads(step["result"])}
             self.unsteered = set(self.over) if self.unsteered is None else self.unsteered
         self.over[step["id"]] = step["error"] is None
+        if self.upset is not None:
+            self.upset.add(step["id"])
+
+    def note_setback(self, id: str) -> None:
+        """The call has failed, or is cut short."""
+        if id in self.effects and self.upset is None:
+            self.upset = set()
 
     def unknown(self) -> list[str]:
         return [id for id, e in self.effects.items() if e.status == UNKNOWN and e.callee is None]
@@ -105,8 +115,11 @@ class Turn:
         return f"{id}@{self.offset}"
 
     def take_over(self, earlier: "Turn") -> None:
-        """A retry may repeat what failed, and all but effects from a take on."""
+        """A retry may repeat what failed, steps after a setback, and after a take all steps."""
         self.root, self.effects = earlier.root, earlier.effects
         self.over = {id: True for id, succeeded in earlier.over.items() if succeeded}
+        for id in earlier.upset or ():
+            self.over.pop(id, None)
+        self.upset = earlier.upset
         if earlier.unsteered is not None:
             self.over = dict.fromkeys(self.over.keys() & {*earlier.unsteered, *self.effects}, True)

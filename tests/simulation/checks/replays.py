@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tests.replay.programs import diverges
 from tests.simulation.plans import FAILED
+from tests.simulation.resources import BLIND, FENCED, IDEMPOTENT
 
 
 def gather(books, topics):
@@ -25,6 +26,7 @@ def check(history, books, topics, records):
         process, started = turn.starts.get(run.attempt, (None, 0)) if turn else (None, 0)
         if call.role == "step" and process == run.process:
             done = [m for m in records[call.name] if m.tick < min(started, call.tick)]
+            done = [m for m in done if not _is_outdated(books[run.partition], m, run)]
             if any(m.entry.error is None or m.entry.offset == run.offset for m in done):
                 history.breach("step repeated", f"{call} follows #{done[-1].tick}")
     sends = {}
@@ -42,6 +44,22 @@ def check(history, books, topics, records):
     ]
     if sorted(made) != sorted(sends.items()):
         history.breach("wrong send", f"Turns sent {made}, and completed ones meant {sends}")
+
+
+def _is_outdated(books, mark, run):
+    """Whether a retry has dropped this step, because an effect had failed or been cut before it."""
+    if mark.entry.offset == run.offset:
+        return False
+    root = books.turns[run.offset].root
+    marks = [each for turn in books.turns.values() if turn.root == root for each in turn.marks]
+    setbacks = (
+        each.entry.id
+        for each in marks[: marks.index(mark)]
+        if each.kind == "Cut" or (each.kind == "Result" and each.entry.error is not None)
+    )
+    return any(
+        f"/{kind}#" in id for id in setbacks for kind in (BLIND, FENCED, IDEMPOTENT, "child")
+    )
 
 
 def _may_stop(history, books, event):

@@ -26,9 +26,9 @@ def input_pauses_for_a_slot(patch):
 
 @caught_as("admitted past a cordon", seed=1, concurrency=1, level=2)
 def backlog_ignores_cordons(patch):
-    def from_backlog(real, state, contents, turn):
+    def from_backlog(real, state, *more):
         (unaware := replace(state, policy=Policy())).queues = state.queues
-        return real(unaware, contents, turn)
+        return real(unaware, *more)
 
     wrap(patch, admission, "from_backlog", from_backlog)
 
@@ -73,8 +73,8 @@ def successor_trusts_an_owner_that_yields(patch):
     wrap(patch, Leases, "_watched", watched)
 
 
-@caught_as("stale read", seed=1692, weather="storm", reads=True, level=2)
-def zombie_answers(patch):
+@caught_as("stale read", seed=5, reads=True, rollouts=True, level=2)
+def owner_answers_from_an_old_fold(patch):
     patch.setattr(Replies, "_catch_up", lambda self: ())
 
 
@@ -83,7 +83,7 @@ def answer_precedes_its_commit(patch):
     patch.setattr(Commits, "settled", lambda *_: ())
 
 
-@caught_as("sent, but unknown", seed=8, reads=True, level=2)
+@caught_as("sent, but unknown", seed=16, reads=True, level=2)
 def unread_turn_is_unknown(patch):
     def read_input(self):
         return True

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from drainline.protocol import steering
-from drainline.protocol.entries import Cut, Doubt, Intent, Mark, Result
+from drainline.protocol.entries import Cut, Doubt, Intent, Mark, Result, Step
 from drainline.protocol.replay import supplements
 from drainline.protocol.replay.wakeups import CANCEL
-from drainline.protocol.trace import Trace, succeeded
+from drainline.protocol.trace import Trace, is_note, succeeded
 
 
 def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
@@ -16,6 +16,9 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     Up to the last effect's intent the handler has acted on what it saw, and anything else now could
     take a second path to the same end. So there failures, cuts and the order stay too, though the
     order only until a client's cancel, which a retry does not repeat.
+
+    A step that follows an effect's later failure or cut may plan for it to be made another way. The
+    retry's effect may succeed, so that step runs again.
 
     A child that did not complete, and has run, stays as a result without an end. It is retried.
 
@@ -28,7 +31,7 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     marks = trace.marks
     places = {id(mark): place for place, mark in enumerate(marks)}
     last_intent = max((places[id(intent)] for intent in trace.intents.values()), default=-1)
-    ordered, woken, steered = True, list[str](), False
+    ordered, woken, steered, upset = True, list[str](), False, False
     for place, mark in enumerate(marks):
         steered = steered or steering.is_take(mark)
         if isinstance(mark, Doubt) or (steered and not isinstance(mark, Intent | Result)):
@@ -43,6 +46,10 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
             kept = succeeded(end) or places[id(end)] < last_intent
         else:
             kept = False
+        if place > last_intent and mark.id in trace.intents:
+            upset = upset or isinstance(mark, Cut) or (mark is end and not kept)
+        elif upset and isinstance(mark, Step):
+            kept = kept and is_note(mark.id)
         if not kept and last is not None and last.root is not None:
             kept = mark is last or mark is trace.intents[mark.id]
             mark = replace(last, completion=None) if mark is last else mark

@@ -20,12 +20,8 @@ class Children:
 
     def summon(self, id: str, call: Call, arguments: str) -> None:
         """The child exists if, and only if, the intent commits."""
-        context, recorder, turn, child = (
-            self._context,
-            self._recorder,
-            self._recorder.turn,
-            call.child,
-        )
+        context, recorder = self._context, self._recorder
+        turn, child = recorder.turn, call.child
         assert child is not None and call.timeout_ms is not None
         if recorder.level == levels.FIRST:
             raise InvalidInput(levels.refusal("`turn.call`", levels.FIRST, context.names.pool))
