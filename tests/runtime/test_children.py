@@ -3,11 +3,12 @@
 import asyncio
 import json
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
 
-from drainline import CallFailed, InvalidInput, Operator, Parent, Pool, StepFailed
+from drainline import CallFailed, InvalidInput, NotHappened, Operator, Parent, Pool, StepFailed
 from drainline.ports import Outgoing
 from drainline.protocol import limits
 from drainline.protocol.homes import home
@@ -416,3 +417,69 @@ async def test_a_pool_of_format_1_refuses_a_call():
 
     async with OldPool(pool) as mem:
         assert "drainline upgrade p" in (await (await mem.client.submit("s", None)).result()).error
+
+
+async def outcome_of(parent, child, max_record=64 << 10):
+    pool = Pool("p")
+    pool.handler(parent)
+    pool.handler(name="child")(child)
+    mem = MemoryPool(pool)
+    mem.log.cluster.max_record = max_record
+    async with mem:
+        done = await (await mem.client.submit("top", None)).result("5s")
+        assert (await verify(mem.log, "p")).violations == []
+    return done
+
+
+async def test_usage_that_would_outgrow_the_annotations_is_left_out_of_the_sum():
+    async def parent(turn):
+        turn.annotate(usage={"own": 1})
+        await asyncio.gather(*(turn.call("ask", None, n, handler="child") for n in range(10)))
+
+    async def child(turn):
+        turn.annotate(tokens=2, usage={f"{turn.input}-{n:0>100}": 1 for n in range(100)})
+
+    done = await outcome_of(parent, child)
+    assert (done.outcome, done.annotations) == ("completed", {"usage": {"own": 1}, "tokens": 20})
+
+
+async def what_failed(turn):
+    try:
+        await call(turn, None)
+    except CallFailed as failed:
+        return [failed.happened, failed.completion.error]
+
+
+async def test_a_response_fits_its_record_even_if_it_is_much_larger_than_the_completion():
+    async def child(turn):
+        turn.annotate(note="x" * 16_000)
+        await turn.effect("pay", lambda _: None)
+        raise ValueError("\0" * limits.MAX_ERROR)
+
+    happened, error = (await outcome_of(what_failed, child)).output
+    assert happened and "max.message.bytes" in error
+
+
+async def test_a_child_whose_result_is_too_large_still_says_that_it_acted():
+    def decline(_):
+        raise NotHappened("declined")
+
+    async def child(turn):
+        for _ in range(5):
+            with suppress(StepFailed):
+                await turn.effect("pay", decline)
+        await turn.effect("pay", lambda _: None)
+        return "x" * 100_000
+
+    happened, error = (await outcome_of(what_failed, child)).output
+    assert happened and "max.message.bytes" in error
+
+
+async def test_a_child_may_annotate_as_deeply_as_any_turn():
+    nested = json.loads("[" * (limits.MAX_DEPTH - 1) + "]" * (limits.MAX_DEPTH - 1))
+
+    async def child(turn):
+        turn.annotate(note=nested)
+        raise ValueError("no luck")
+
+    assert (await outcome_of(what_failed, child)).output == [False, "ValueError: no luck"]

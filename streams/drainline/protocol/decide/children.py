@@ -5,6 +5,7 @@ The letters between the two commit with the entries that they tell of, so each c
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from drainline.errors import InvalidInput
@@ -75,8 +76,13 @@ def explained(turn: OpenTurn, ending: Ending, now: int) -> Ending:
 
 def response(caller: Caller, completion: Completion, root: int | None) -> Respond:
     """`root` is for a child that can be retried."""
-    fields = {name: _plain(value) for name, value in vars(completion).items() if name != "output"}
-    result = Result(caller.offset, caller.call, True, completion=jsonvalue.dumps(fields), root=root)
+    # One by one, since annotations may be nested as deeply as a value can be.
+    fields = ",".join(
+        f'"{name}":{jsonvalue.dumps(value)}'
+        for name, value in vars(completion).items()
+        if name != "output"
+    )
+    result = Result(caller.offset, caller.call, True, completion=f"{{{fields}}}", root=root)
     if completion.outcome == COMPLETED:
         result.result = jsonvalue.dumps(completion.output)
         return Respond(result)
@@ -116,14 +122,25 @@ def completion_of(result: Result) -> Completion:
 
 def annotated(annotations: str, trace: Trace, caller: Caller | None) -> str:
     """With its children's usage added to its own, and its parent named."""
-    total = jsonvalue.read(annotations)
+    usage: dict[str, Any] = {}
     for result in trace.results.values():
         if result.completion is not None:
             theirs = jsonvalue.read(result.completion)["annotations"]
-            _add(total, {name: value for name, value in theirs.items() if name.endswith(_USAGE)})
+            _add(usage, {name: value for name, value in theirs.items() if name.endswith(_USAGE)})
+    total = jsonvalue.read(annotations)
+    _add(total, _within(usage, limits.MAX_METADATA - len(annotations.encode())))
     if caller is not None:
         total["parent"] = {"session": caller.session, "turn_id": caller.turn_id}
     return jsonvalue.dumps(total)
+
+
+def _within(usage: dict[str, Any], room: int) -> dict[str, Any]:
+    """Without the largest sums, if need be. Dicts with different keys add up to any size."""
+    sizes = {name: len(jsonvalue.dumps({name: value}).encode()) for name, value in usage.items()}
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = accumulate(sizes[name] for name in names)
+    kept = {name for name, total in zip(names, totals, strict=True) if total <= room}
+    return {name: value for name, value in usage.items() if name in kept}
 
 
 def _add(total: dict[str, Any], more: dict[str, Any]) -> None:
@@ -137,7 +154,3 @@ def _add(total: dict[str, Any], more: dict[str, Any]) -> None:
 def _is_amount(value: object) -> bool:
     """Not so large that a sum could stop being JSON."""
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
-
-
-def _plain(value: object) -> object:
-    return jsonvalue.read(value) if isinstance(value, jsonvalue.Raw) else value

@@ -18,11 +18,13 @@ from drainline.protocol.events import (
     Completion,
 )
 from drainline.protocol.jsonvalue import Raw
+from drainline.protocol.sizes import size_of
 from drainline.protocol.state import RUNNING, OpenTurn, PartitionState
-from drainline.protocol.trace import Trace, wait_id
+from drainline.protocol.trace import HAPPENED, Trace, wait_id
 
 _EFFECTS_LISTED = 4
 _RESPONSE_EXTRA = 16 << 10
+"""For what a parent adds when it records a response."""
 
 
 class Event(NamedTuple):
@@ -112,13 +114,17 @@ class Outcomes:
             )
 
         event, room = event_for(ending, trace.effects()), self.room
-        if turn.depth:  # Its response has all of the event as JSON, and nothing may refuse that.
-            room -= _RESPONSE_EXTRA + 64 * len(trace.intents)
+        size = needed = len(event.data) + ending.change.size()
+        if caller := self.contents.caller(turn):  # Nothing may refuse its response.
+            room -= _RESPONSE_EXTRA
+            needed = max(size, size_of(children.response(caller, event.completion, None)))
         # One record that the broker refuses would fail every turn in the transaction, for ever.
-        if (size := len(event.data) + ending.change.size()) > room:
-            why = f"The result has {size:,} bytes, and the topics' max.message.bytes allows"
+        if needed > room:
+            why = f"The result has {needed:,} bytes, and the topics' max.message.bytes allows"
             ending = Ending(FAILED, f"{why} {room:,}. Raise that, or store large data elsewhere.")
-            event = event_for(ending, trace.effects()[:_EFFECTS_LISTED])
+            # A parent goes by this list to tell whether anything happened.
+            effects = sorted(trace.effects(), key=lambda effect: effect["status"] != HAPPENED)
+            event = event_for(ending, effects[:_EFFECTS_LISTED])
             size = len(event.data)
         at, previous = event.completion.finished_at, event.data if turn.attempt else b""
         until = at + self.dedup_window_ms
