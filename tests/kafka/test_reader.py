@@ -112,6 +112,18 @@ async def test_a_feed_that_nobody_pulls_is_bounded_and_stalls_no_other(monkeypat
     assert [record.offset for record in found] == list(range(4000))
 
 
+async def test_a_long_buffer_is_handed_out_in_pieces_that_end_where_the_next_begins(log, topic):
+    await fill(log, topic, *[b"x"] * 1200)
+    feed = log.reader().follow(topic, 0, 0)
+    await until(lambda: feed.end == 1200)
+    fetches = [await feed.next() for _ in range(3)]
+    assert [(len(records), end) for records, end in fetches] == [
+        (500, 500),
+        (500, 1000),
+        (200, 1200),
+    ]
+
+
 async def test_cancelling_loses_nothing(log, topic):
     feed = log.reader().follow(topic, 0, 0)
     found = []

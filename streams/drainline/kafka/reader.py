@@ -22,7 +22,8 @@ from drainline.wire.names import Names
 
 BUFFER = 4 * MIB
 """What a feed holds, roughly, before its partition is no longer fetched."""
-_RECORD_COST = 200
+_RECORD_COST = 1000
+"""More than a record takes, since the heap never shrinks after a burst of small ones."""
 _BATCH = 500
 _FIRST_ANSWER = 2.0
 _LOOK_UP = 0.1
@@ -52,7 +53,7 @@ class KafkaFeed:
         self._size = 0
         self._returned = offset
         self._error: Exception | None = None
-        self._in_doubt = self._heard = False
+        self._in_doubt = self._heard = self._paused = False
 
     async def next(self) -> Fetch:
         while True:
@@ -60,10 +61,11 @@ class KafkaFeed:
                 raise ClusterError(f"The feed of {self.place[0]} was closed. Follow it again.")
             self.changed.clear()
             with self._lock:
-                fetch, full = Fetch(self._records, self.end), self._size >= BUFFER
-                self._records, self._size = [], 0
+                fetch = self._take()
+                resumes = self._paused and self._size <= BUFFER // 2
+                self._paused = self._paused and not resumes
                 error, in_doubt = self._error or self._reader.thread.error, self._in_doubt
-            if full and error is None and not in_doubt:
+            if resumes and error is None and not in_doubt:
                 self._reader.resume(self)
             if fetch.end > self._returned:
                 self._returned = fetch.end
@@ -83,19 +85,26 @@ class KafkaFeed:
             self._reader.forget(self)
             self.changed.set()
 
-    def add(self, records: list[Record], size: int, end: int) -> bool:
+    def add(self, records: list[Record], end: int) -> bool:
         """False once the buffer is full."""
         with self._lock:
             self._heard = True
             self._records += records
-            self._size += size
+            self._size += sum(map(_size_of, records))
             self.end = max(self.end, end)
-            return self._size < BUFFER
+            self._paused = self._size >= BUFFER
+            return not self._paused
 
     def halt(self, error: Exception | None) -> None:
         """Nothing more is fetched: for good, or without an error until the brokers are asked."""
         with self._lock:
             self._error, self._in_doubt = error, error is None
+
+    def _take(self) -> Fetch:
+        """Only some, since its caller holds on to them until the next, however late that comes."""
+        some, rest = self._records[:_BATCH], self._records[_BATCH:]
+        self._records, self._size = rest, (self._size - sum(map(_size_of, some)) if rest else 0)
+        return Fetch(some, rest[0].offset if rest else self.end)
 
     async def _await_first_answer(self) -> None:
         """librdkafka says nothing at all about a topic that it may not describe."""
@@ -240,7 +249,7 @@ class KafkaReader:
 
     def _fill(self, feed: KafkaFeed, messages: list[Message]) -> None:
         records: list[Record] = []
-        size, end, failure = 0, feed.end, None
+        end, failure = feed.end, None
         with_headers = feed.place[0] in self._with_headers
         for message in messages:
             error, offset = message.error(), message.offset() or 0
@@ -249,9 +258,6 @@ class KafkaReader:
                     key, value = message.key(), message.value()
                     headers = _headers(message) if with_headers else ()
                     records.append(Record(offset, key, value, message.timestamp()[1], headers))
-                    size += len(key or b"") + len(value or b"") + _RECORD_COST
-                    if headers:
-                        size += sum(len(name) + len(text or b"") for name, text in headers)
                     end = offset + 1
             elif error.code() == KafkaError._PARTITION_EOF:
                 end = max(end, offset)
@@ -264,12 +270,19 @@ class KafkaReader:
             # The position has passed any markers just behind. The EOF event takes another fetch.
             end = max(end, self._consumer.position([TopicPartition(*feed.place)])[0].offset)
             self._link.answered()
-        if not feed.add(records, size, end) or failure is not None:
+        if not feed.add(records, end) or failure is not None:
             self._unassign(feed)
         if failure is not None:
             doubtful = failure.code() in _DOUBTFUL and "truncation" not in failure.str()
             action = f"read partition {feed.place[1]} of {feed.place[0]}"
             feed.halt(None if doubtful else self._link.translate(failure, action))
+
+
+def _size_of(record: Record) -> int:
+    size = len(record.key or b"") + len(record.value or b"") + _RECORD_COST
+    for name, text in record.headers:
+        size += len(name) + len(text or b"")
+    return size
 
 
 def _headers(message: Message) -> list[tuple[str, bytes | None]]:

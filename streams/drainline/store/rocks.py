@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import cast
 from weakref import WeakSet
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+)
 
 from drainline import locks
 from drainline.errors import DrainlineError, StoreError
@@ -23,7 +31,7 @@ def _options() -> Options:
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_compression_type(DBCompressionType.lz4())
-    options.set_write_buffer_size(16 * MIB)
+    options.set_write_buffer_size(8 * MIB)
     options.set_max_write_buffer_number(3)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
@@ -83,7 +91,10 @@ class RocksStore:
     def _scan(self, prefix: bytes, start: bytes) -> Generator[tuple[bytes, bytes]]:
         cursor = None
         try:
-            cursor = self._db.iter()
+            options = ReadOptions()
+            # Or each checkpoint would push out what turns read. The stub lacks the argument.
+            options.fill_cache(False)  # type: ignore[call-arg]
+            cursor = self._db.iter(options)
             cursor.seek(max(prefix, start))
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 yield key, cursor.value()
