@@ -483,3 +483,22 @@ async def test_a_child_may_annotate_as_deeply_as_any_turn():
         raise ValueError("no luck")
 
     assert (await outcome_of(what_failed, child)).output == [False, "ValueError: no luck"]
+
+
+@pytest.mark.parametrize("width", [1, 2])
+async def test_a_retry_resumes_a_fan_out_whose_semaphore_let_a_call_through_as_one_failed(width):
+    async def parent(turn):
+        async def one(name):
+            async with places:
+                return (await call(turn, None, pays=name))["name"]
+
+        places = asyncio.Semaphore(width)
+        return await asyncio.gather(*map(one, "abcdef"))
+
+    async with Family(parent) as family:
+        family.broken = {"a"}
+        assert (await family.run()).outcome == "failed"
+        family.broken = set()
+        done = await family.mem.retry("top", "root")
+        assert (done.error, done.output) == (None, [*"abcdef"])
+        assert family.paid == Counter("abcdef")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from drainline.ports import Store
 
-_ENTRY_COST = 160
+_ENTRY_COST = 320
 """Python's own bytes for an entry, so that many small ones are bounded too."""
 
 

@@ -7,7 +7,7 @@ from drainline.protocol import steering
 from drainline.protocol.entries import Cut, Doubt, Intent, Mark, Result, Step
 from drainline.protocol.replay import supplements
 from drainline.protocol.replay.wakeups import CANCEL
-from drainline.protocol.trace import Trace, is_note, succeeded
+from drainline.protocol.trace import HAPPENED, Trace, is_note, succeeded
 
 
 def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
@@ -21,6 +21,7 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     retry's effect may succeed, so that step runs again.
 
     A child that did not complete, and has run, stays as a result without an end. It is retried.
+    One that did nothing is no such last effect: it may have begun only as its sibling failed.
 
     The turns that it took have gone back to the queue, so from its first take on only effects stay.
 
@@ -30,7 +31,8 @@ def carried_into_retry(marks: Sequence[Mark], retry_of: int) -> Iterator[Mark]:
     trace = supplements.read(marks, retry_of)
     marks = trace.marks
     places = {id(mark): place for place, mark in enumerate(marks)}
-    last_intent = max((places[id(intent)] for intent in trace.intents.values()), default=-1)
+    acts = (i for i in trace.intents.values() if not i.callee or trace.status(i.id) == HAPPENED)
+    last_intent = max((places[id(intent)] for intent in acts), default=-1)
     ordered, woken, steered, upset = True, list[str](), False, False
     for place, mark in enumerate(marks):
         steered = steered or steering.is_take(mark)
