@@ -53,7 +53,9 @@ def test_a_partitions_state(state, opened, deferred):
         state, opened = (
             replace(state, yielding=False, forgotten=0, timers=0),
             [
-                replace(t, limit=None, depth=0, calls=0, responses=0, responses_seen=None)
+                replace(
+                    t, limit=None, depth=0, calls=0, responses=0, responses_seen=None, silent=False
+                )
                 for t in opened
             ],
         )

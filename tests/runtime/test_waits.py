@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from drainline.wire import chunks
+
 
 async def test_a_parked_turn_holds_no_slot_and_no_clock(serve):
     plans = []
@@ -341,3 +343,19 @@ async def test_a_prompt_answer_in_a_users_test_still_replays_the_handler(serve):
     await sent.waiting()
     await sent.signal("approval", True)
     assert (await sent.result()).output == 2
+
+
+@pytest.mark.parametrize("streams_at", [None, 0, 1, 2])
+async def test_a_turn_that_wakes_tells_its_readers_only_once_it_has_streamed(serve, streams_at):
+    async def handle(turn):
+        for place in range(3):
+            if place == streams_at:
+                turn.stream("hello")
+            await turn.sleep("1m")
+
+    mem = await serve(handle)
+    sent = await mem.client.submit("s", None)
+    await mem.advance("4m")
+    assert [chunk.data async for chunk in sent.stream()] == ["hello"] * (streams_at is not None)
+    attempts = {chunks.decode(value).attempt for _, value in mem.published("p.chunks")}
+    assert attempts == (set() if streams_at is None else set(range(streams_at + 1, 5)))

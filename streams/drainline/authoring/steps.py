@@ -1,6 +1,7 @@
 """The durable calls of a turn: steps, effects and waits."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -356,10 +357,10 @@ class Steps:
             limits.check_id(session, "session id")
         if handler is not None:
             limits.check_name(handler, "handler")
-        arguments = session, handler, jsonvalue.read(text)
+        arguments = session, handler, json.dumps(jsonvalue.read(text), sort_keys=True)
         timeout = _CALL_TIMEOUT if timeout is None else timeout
         call = here._call(name, Child, arguments, None, timeout, returns)
-        call.child, call.sketch = Child(session, text, handler), digests.sketch(Child, arguments)
+        call.child, call.sketch = Child(session, text, handler), digests.digest(arguments)[:16]
         return await here._runner().effect(call)
 
     async def wait_for(

@@ -336,6 +336,7 @@ class Park:
     annotations: str = "{}"
     limit: str | None = None
     responses_seen: int | None = None
+    silent: bool = False
 
 
 @dataclass

@@ -25,7 +25,7 @@ ADDED: dict[type, dict[str, object]] = {
     e.Wait: _CALL,
     e.Answer: _CALL,
     e.Dismiss: {"session": None, "at": None, "remember_until": None},
-    e.Park: {"limit": None, "responses_seen": None},
+    e.Park: {"limit": None, "responses_seen": None, "silent": False},
     e.Finish: {"orphans": None, "chunks_since": None, "chunks_end": None, "taken_by": None},
     e.Forget: {"ended_by": None},
     e.Image: {"orphans": None},

@@ -59,6 +59,7 @@ class OpenTurn:
     calls: int = 0
     responses: int = 0
     responses_seen: int | None = None
+    silent: bool = False
 
     @property
     def children(self) -> int:

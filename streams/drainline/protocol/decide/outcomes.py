@@ -65,7 +65,7 @@ class Outcomes:
             return self._unresolved(turn, verdict, now, trace, annotations)
         if isinstance(verdict, Pause):
             waits, until, seen = verdict.waits, verdict.until, verdict.signals_seen
-            more = verdict.limit, verdict.responses_seen
+            more = verdict.limit, verdict.responses_seen, verdict.silent
             return Park(turn.offset, now, waits, until, seen, annotations, *more), None
         if turn.calls and trace.children:
             how = verdict.outcome, verdict.error, annotations, verdict.drain, verdict.chunks_end

@@ -37,6 +37,8 @@ class Pause:
     limit: str | None = None
     responses_seen: int | None = None
     """If it waits for a child: a response beyond so many wakes it."""
+    silent: bool = False
+    """Neither this attempt nor an earlier one has streamed."""
 
 
 @dataclass

@@ -41,6 +41,8 @@ class Attempt:
         """It keeps to the level that it began at, so that its record is of one kind."""
         self.handler = replica.contents.handler(turn)
         self.caller = replica.contents.caller(turn)
+        self.follows_silence = turn.silent
+        """Readers have no earlier chunks that it would have to call stale."""
         self.marks: list[Mark] = []
         self._letters: dict[int, Summon | Rescind] = {}
         """By the place of the mark that each commits with."""

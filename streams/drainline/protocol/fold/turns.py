@@ -32,6 +32,7 @@ def start(state: PartitionState, writer: str, entry: Start, _: Contents | None) 
     state.bind(turn, version)
     state.block(turn, life.after(turn.status, Start), [])
     turn.attempt, turn.started_at, turn.wake_at = entry.attempt, entry.at, None
+    turn.silent = False
     return True
 
 
@@ -82,7 +83,7 @@ def park(state: PartitionState, writer: str, entry: Park, contents: Contents | N
         return False
     state.block(turn, life.after(turn.status, Park), entry.waits, entry.limit)
     turn.parked_at, turn.wake_at, turn.signals_seen = entry.at, entry.until, entry.signals_seen
-    turn.responses_seen = entry.responses_seen
+    turn.responses_seen, turn.silent = entry.responses_seen, entry.silent
     turn.spent_ms += max(entry.at - (turn.started_at or entry.at), 0)
     if contents is not None:
         contents.annotate(turn, entry.annotations)

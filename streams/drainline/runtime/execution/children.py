@@ -54,7 +54,7 @@ class Children:
                 self._responses[response.id] = len(self._responses), response
             if id not in self._responses:
                 await self._activity.block(Child(len(self._responses)))
-            elif not goes_first:
+            elif not goes_first and len(trace.children) > 1:
                 goes_first = await sequencer.go_first(id, self._responses[id][0])
             else:
                 self._recorder.write(children.recorded(trace, self._responses[id][1]))

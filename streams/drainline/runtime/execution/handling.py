@@ -268,6 +268,8 @@ class Handling:
                 task.cancel()
             self._runner.effects.withdraw_uncalled()
             trace = self.recorder.trace
+            if isinstance(self.result, Pause):
+                self.result.silent = self._runner.streamer.silent
             if self._runner.annotations:
                 annotations = jsonvalue.dumps(self._runner.annotations)
         self.recorder.closed = True

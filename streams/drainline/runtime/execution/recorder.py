@@ -27,12 +27,14 @@ _FRAMING = 64 << 10
 class Recorder:
     rehearses = False
     """Whether this is `drainline replay`, which runs nothing new."""
+    follows_silence = False
     unwinding: Callable[[], Collection[str]] = tuple
     """The calls that have been cancelled, and whose cut is not written yet."""
 
     def __init__(self, context: Context, inbox: Inbox, attempt: Attempt) -> None:
         self.attempt, self.turn, self.closed = attempt, attempt.turn, False
         self.level, self.handler, self.caller = attempt.level, attempt.handler, attempt.caller
+        self.follows_silence = attempt.follows_silence
         self.on_token: Callable[[int], None] = lambda _: None
         self._progress = attempt.waiters = Notifier()
         self._context, self._inbox = context, inbox

@@ -56,7 +56,7 @@ class Runner:
         self._context, self._recorder, self._trace = context, recorder, recorder.trace
         self._offset = recorder.turn.offset
         self._loop = loop
-        if recorder.replays:
+        if recorder.replays and not recorder.follows_silence:
             done = self._trace.done.items()
             self.streamer.begin_replay(
                 [id for id, m in done if not isinstance(m, Answer) and not m.error]

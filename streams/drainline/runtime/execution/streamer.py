@@ -26,6 +26,11 @@ class Streamer:
         self._task: asyncio.Task[None] | None = None
         self._progress = Notifier()
 
+    @property
+    def silent(self) -> bool:
+        """Whether it has nothing to send, and has had nothing."""
+        return self._task is None
+
     def begin_replay(self, keep: list[str]) -> None:
         """Tell readers that earlier attempts are stale, even if this one streams nothing."""
         self._keep = keep
