@@ -48,10 +48,10 @@ def check(history, books, topics, records):
 
 def _is_outdated(books, mark, run):
     """Whether a retry has dropped this step, because an effect had failed or been cut before it."""
-    if mark.entry.offset == run.offset:
-        return False
     root = books.turns[run.offset].root
     marks = [each for turn in books.turns.values() if turn.root == root for each in turn.marks]
+    if mark.entry.offset == run.offset or mark not in marks:
+        return False
     setbacks = (
         each.entry.id
         for each in marks[: marks.index(mark)]

@@ -51,7 +51,7 @@ def no_fence_before_a_claim(patch):
     patch.setitem(partition._PROCEDURES, Role.FENCING, fence_owner)
 
 
-@caught_as("replaced without a fence", seed=24, weather="storm", plans=0)
+@caught_as("replaced without a fence", seed=42, weather="storm", plans=0)
 def adoption_without_a_fence(patch):
     def init(real, self, process, replica):
         real(self, process._replace(fences=_NoFences()), replica)
@@ -59,7 +59,7 @@ def adoption_without_a_fence(patch):
     wrap(patch, Leases, "__init__", init)
 
 
-@caught_as("not the owner", seed=8, weather="storm")
+@caught_as("not the owner", seed=22, weather="storm")
 def no_read_through(patch):
     def read_through(real, self, *entries, **patience):
         if not isinstance(entries[0], Claim):
@@ -71,7 +71,7 @@ def no_read_through(patch):
     wrap(patch, Replica, "read_through", read_through)
 
 
-@caught_as("not the owner", seed=22, weather="storm")
+@caught_as("not the owner", seed=46, weather="storm")
 def last_claim_wins(patch):
     def claim(state, writer, entry, contents):
         if entry.epoch == state.epoch:

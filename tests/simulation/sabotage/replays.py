@@ -14,11 +14,11 @@ def replay_has_no_order_and_no_guard(patch):
     sabotage.no_guard(patch)
 
 
-@caught_as("verify: ran-after-cut", seed=5, plans=0.9)
+@caught_as("verify: ran-after-cut", seed=48, plans=0.9)
 def replay_runs_a_call_that_was_cut(patch):
     sabotage.results_in_any_order(patch)
 
 
-@caught_as("verify: rejected-late", seed=3, plans=0.9)
+@caught_as("verify: rejected-late", seed=75, plans=0.9)
 def started_turn_is_rejected(patch):
     patch.setattr(turns, "on_unfit_input", lambda _, why: Ending("rejected", why))

@@ -1,6 +1,5 @@
 """The owner's deferred turns: which join the backlog, and when each leaves it."""
 
-import heapq
 from collections import Counter, deque
 from collections.abc import Callable
 from itertools import chain
@@ -10,6 +9,7 @@ from drainline.protocol.decide import admission, backlog, loans, turns, versions
 from drainline.protocol.decide.admission import Refusal
 from drainline.protocol.decide.backlog import Shares
 from drainline.protocol.engine.agenda import Agenda, Routine, Steps
+from drainline.protocol.engine.expiries import Expiries
 from drainline.protocol.engine.inputs import Setup
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.entries import Admit, Defer
@@ -50,7 +50,7 @@ class Backlog:
         """Those of them whose turn is a child, by its depth."""
         self._shares: dict[bool, Shares] = {}
         self._counted_at = 0
-        self._expiries: list[tuple[int, int]] = []
+        self._expiries = Expiries(agenda, replica.partition)
         self.tenants: Counter[str] = Counter()
         """How many deferred turns each has."""
         self._unseen = set(replica.state.backlog)
@@ -59,7 +59,7 @@ class Backlog:
         self._routines = (
             Routine(self._is_outdated, self._offer_all),
             Routine(lambda: self._crowded, self._uncrowd),
-            Routine(self._has_expired, self._expire),
+            Routine(self._expiries.is_due, self._expire),
         )
 
     def advance(self) -> None:
@@ -252,23 +252,14 @@ class Backlog:
 
     def _note(self, offset: int, session: str, expires_at: int | None) -> None:
         self.tenants[self._setup.tenant_of(session)] += 1
-        if expires_at is None:
-            return
-        if len(self._expiries) > 2 * len(waiting := self.replica.state.backlog) + 64:
-            self._expiries = sorted(each for each in self._expiries if each[1] in waiting)
-        heapq.heappush(self._expiries, (expires_at, offset))
-
-    def _has_expired(self) -> bool:
-        if self._expiries and self._expiries[0][0] > self._agenda.now:
-            self._agenda.alarms.set(self.replica.partition, self._expiries[0][0])
-            return False
-        return bool(self._expiries)
+        if expires_at is not None:
+            self._expiries.add(expires_at, offset, self.replica.state.backlog)
 
     def _expire(self) -> Steps[None]:
         for _ in range(_STRIDE):
-            if not self._has_expired():
+            if not self._expiries.is_due():
                 return
-            self._end(heapq.heappop(self._expiries)[1], turns.expiry())
+            self._end(self._expiries.pop(), turns.expiry())
         yield from self._agenda.give_way(self.replica.partition)
 
     def _end(self, offset: int, ending: turns.Ending) -> None:

@@ -4,12 +4,12 @@ A child needs an input offset, so the owner puts a record for it on the turns to
 only names a summons in the journal, so a forged one or a copy gets nothing.
 """
 
-import heapq
 from collections import deque
 from collections.abc import Callable
 
 from drainline.protocol import levels
 from drainline.protocol.engine.agenda import Agenda, Routine, Steps
+from drainline.protocol.engine.expiries import Expiries
 from drainline.protocol.engine.replica import Replica
 from drainline.protocol.entries import Beat, Cancel, Collect, Rescind, Summon
 from drainline.protocol.events import CALL, Request
@@ -26,7 +26,7 @@ class Children(Routine):
         self._unopened: deque[Address] = deque()
         self._unsure = False
         """Whether some summonses may have a record on its way, and others not."""
-        self._timeouts: list[tuple[int, int]] = []
+        self._timeouts = Expiries(agenda, replica.partition)
         self.take_stock()
         for offset in replica.state.turns:
             self.watch(offset)
@@ -42,20 +42,12 @@ class Children(Routine):
         """Cancel this admitted or held turn in time, if it is a child."""
         turns = self._replica.state.turns
         if (turn := turns.get(offset)) and turn.depth and turn.expires_at is not None:
-            if len(self._timeouts) > 2 * len(turns) + 64:
-                self._timeouts = sorted(each for each in self._timeouts if each[1] in turns)
-            heapq.heappush(self._timeouts, (turn.expires_at, offset))
-            self._agenda.alarms.set(self._replica.partition, self._timeouts[0][0])
+            self._timeouts.add(turn.expires_at, offset, turns)
 
     def _has_work(self) -> bool:
         has_mail = self._unsure or bool(self._unopened)
-        return self._is_overdue() or (has_mail and self._replica.state.policy.level > levels.FIRST)
-
-    def _is_overdue(self) -> bool:
-        if self._timeouts and self._timeouts[0][0] > self._agenda.now:
-            self._agenda.alarms.set(self._replica.partition, self._timeouts[0][0])
-            return False
-        return bool(self._timeouts)
+        may_open = self._replica.state.policy.level > levels.FIRST
+        return self._timeouts.is_due() or (has_mail and may_open)
 
     def _work(self) -> Steps[None]:
         replica, rung = self._replica, False
@@ -64,8 +56,8 @@ class Children(Routine):
             yield from replica.read_input()
             self._unopened = deque(self._mailbox.addresses())
         for _ in range(_STRIDE):
-            if self._is_overdue():
-                self._cancel_open(heapq.heappop(self._timeouts)[1])
+            if self._timeouts.is_due():
+                self._cancel_open(self._timeouts.pop())
             elif not self._unopened:
                 break
             elif self._mailbox.has(address := self._unopened.popleft()):
