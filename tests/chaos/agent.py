@@ -58,7 +58,7 @@ async def count(turn):
         if "effect" in orders:
             facts = turn.session, turn.id, number, thought
             if "child" in orders:
-                row = await turn.call("pay", None, [*facts, orders["effect"]], handler="payer")
+                row = await turn.call("delegate", None, [*facts, orders["effect"]], handler="payer")
             else:
                 row = await turn.effect("pay", pay, *facts, orders["effect"], reconcile=settle)
         await asyncio.sleep(orders.get("pause", 0))

@@ -45,13 +45,19 @@ class Evidence:
 
     @property
     def reruns(self):
-        """Calls of the handler beyond one for each turn."""
-        return sum(run.what == "turn" for run in self.runs) - len(self.heard)
+        """Calls of the handler beyond one for each turn, and one for each wake."""
+        wakes = sum(map(_wakes, self.completions))
+        return sum(run.what == "turn" for run in self.runs) - len(self.heard) - wakes
 
     @property
     def interrupted(self):
         """The turns that had to start again although their start was committed."""
-        return [done for done in self.completions if done.attempt > 1]
+        return [done for done in self.completions if done.attempt > 1 + _wakes(done)]
+
+
+def _wakes(done):
+    """A parent parks for its child."""
+    return sum(effect["name"] == "delegate" for effect in done.effects)
 
 
 async def collect(pool, load, workers, verdicts=()):

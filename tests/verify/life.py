@@ -8,7 +8,7 @@ from drainline.ports import Outgoing
 from drainline.protocol.decide import moves
 from drainline.protocol.entries import Image, SeenId
 from drainline.protocol.events import Schedule, Submission
-from tests.verify.rig import NAMES, PARTITIONS, session_on
+from tests.verify.rig import NAMES, PARTITIONS, UnevenWriter, session_on
 
 
 async def eventful_life(rig):
@@ -212,7 +212,10 @@ async def rollout(rig):
 
 
 async def backlog_and_a_warm_move(rig):
-    with patch.object(moves, "QUICK_TO_LOAD", 0):
+    # A writer that ends in the middle of a move makes it a cold one, so none does.
+    with patch.object(moves, "QUICK_TO_LOAD", 0), patch.object(UnevenWriter, "ends", 0):
+        await rig.send(session_on(0))
+        await rig.idle()  # By now the last writer that ended has been replaced.
         await rig.start("w5", concurrency=1)
         await rig.stop("w4")
     # Of the turns that have no slot, one is cancelled, one expires and one runs.

@@ -59,6 +59,9 @@ class UnevenLog(MemoryLog):
 
 
 class UnevenWriter(MemoryWriter):
+    ends = 0.02
+    """The chance that a commit ends it."""
+
     async def transact(self, records):
         log, offsets = self._log, []
         for record in records:
@@ -69,7 +72,7 @@ class UnevenWriter(MemoryWriter):
         log.cluster._check(self.id)
         touched = log.cluster._transactions.pop(self.id)
         await asyncio.shield(self._mark(log.chance.sample(touched, len(touched))))
-        if log.chance.random() < 0.02:
+        if log.chance.random() < self.ends:
             raise WriterEnded("The commit may have been retried.")
         return offsets
 
