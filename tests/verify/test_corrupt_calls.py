@@ -392,3 +392,12 @@ async def test_an_event_too_large_for_the_broker_may_list_four_effects(log, forg
     await forger.write(*(e.Result(offset, id, True) for id in ids))
     await forger.end(offset, "failed", effects=[listed("happened", id, id) for id in ids[:4]])
     assert (await verify(log, "p")).violations == []
+
+
+async def test_an_unhold_may_cross_a_keepers_end_of_its_turn(log, forger):
+    offset = await forger.admit(held=True)
+    await forger.write(e.Release([SESSION]))
+    await forger.claim("y")
+    await forger.end(offset, "expired", attempt=0)
+    await forger.write(e.Unhold(offset), writer="y")
+    assert (await verify(log, "p")).violations == []

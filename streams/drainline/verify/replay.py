@@ -44,6 +44,8 @@ class Replay:
         """The sessions that are not new."""
         self._queues: dict[str, dict[int, Turn]] = {}
         self._last_named = -1
+        self._ended_held: set[int] = set()
+        """Held turns that a keeper has ended. The owner may unhold one before it reads that."""
 
     def add(self, turn: Turn) -> None:
         self.open[turn.offset] = self._queues.setdefault(turn.session, {})[turn.offset] = turn
@@ -239,7 +241,9 @@ class Replay:
 
     def _on_unhold(self, at: Place, writer: str, entry: Plain) -> None:
         turn = self.open.get(entry["offset"])
-        if turn is None or not turn.held or turn.deferred:
+        if entry["offset"] in self._ended_held:
+            self._ended_held.remove(entry["offset"])
+        elif turn is None or not turn.held or turn.deferred:
             at.flag(
                 ONE_OUTCOME, "not-held", f"Unhold of input {entry['offset']}, which is not held."
             )
@@ -280,6 +284,8 @@ class Replay:
         del self._queues[turn.session][turn.offset]
         if not self._queues[turn.session]:
             del self._queues[turn.session]
+        if turn.held and writer != self.custody.owner:
+            self._ended_held.add(turn.offset)
         # A keeper may not have read of a later upgrade.
         level = self._control.policies[min(turn.policy, self._control.version)]["level"]
         self._check_taken(at, turn, entry)

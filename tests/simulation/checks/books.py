@@ -322,7 +322,9 @@ class Books:
             self._breach("label dropped", f"retries {old} as {turn.traffic}")
 
     def on_unhold(self, entry):
-        if self._as_owner(entry) and (turn := self._open_turn(entry)):
+        _, ending = self.outcomes.get(entry.offset, (None, self._write))
+        crosses_its_end = ending.writer != self._writer  # A keeper's, not yet read.
+        if self._as_owner(entry) and not crosses_its_end and (turn := self._open_turn(entry)):
             self._let_in(turn)
 
     def _let_in(self, turn):
