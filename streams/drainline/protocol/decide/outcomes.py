@@ -72,7 +72,7 @@ class Outcomes:
             return Unwind(turn.offset, now, *how), None
         if turn.depth:
             verdict = children.explained(turn, verdict, now)
-        if turn.depth or trace.results:
+        if turn.depth or turn.calls or turn.retry_of is not None:  # A retry may reuse children.
             annotations = children.annotated(annotations, trace, self.contents.caller(turn))
         return self._finish(turn, verdict, now, trace, annotations)
 
