@@ -8,7 +8,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from drainline import Operator
-from drainline.protocol.entries import Beat, Claim, Fenced, Inherit, Release, Start
+from drainline.protocol.entries import Beat, Claim, Fenced, Inherit, Release, Signal, Start
 from drainline.verify import verify
 from tests.system.deployment import eventually
 
@@ -72,6 +72,8 @@ async def test_more_running_sessions_than_a_record_can_list_are_passed_on_in_pie
         [writer] = {writer for writer, _ in await entries(pool, Start)}
         await pool.log.fence(writer)
         await handles[0].signal("something to commit", timeout=0)
+        # Read only after its turn had ended, the signal would get a completion of its own.
+        await eventually(lambda: entries(pool, Signal), "the next writer to take the signal")
     kind = Inherit if event == "fence" else Release
     pieces = [piece for _, piece in await eventually(lambda: entries(pool, kind), "the list")]
     assert len(pieces) > 1
