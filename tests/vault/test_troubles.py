@@ -165,6 +165,25 @@ async def test_a_damaged_blob_fails_its_turn_by_name_until_it_is_restored(
     assert (await again).output == len(LARGE)
 
 
+async def test_a_branch_that_nobody_awaits_is_cancelled_when_its_value_cannot_be_read(site):
+    branches = []
+
+    async def handler(turn):
+        branches.append(asyncio.ensure_future(turn.wait_for("go")))
+        await asyncio.wait(branches[-1:])
+
+    mem = await site(handler)
+    await (sent := await mem.client.submit("s", 0)).waiting()
+    mem.away = "hangs"
+    await sent.signal("go", LARGE)
+    [name] = mem.named("blobs")
+    del mem.blobs[name]
+    mem.away = False
+    done = await sent.result("10s")
+    assert (done.outcome, "is missing" in done.error) == ("failed", True)
+    assert branches[-1].cancelled()
+
+
 async def test_a_turn_can_replace_what_is_lost_and_a_reader_is_told(site, encrypt):
     async def handler(turn):
         if turn.input == "fill":

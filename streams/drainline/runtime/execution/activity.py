@@ -126,7 +126,8 @@ class Activity:
             return await self.running(storage.settle(partial(convert, storage.box)))
         except UnreadableValue as error:
             self.fail(error)
-            raise
+            # Nobody may be left to await this branch, and the turn's outcome has the error.
+            raise asyncio.CancelledError from error
 
     async def working(self, work: Awaitable[T], tasks: Tasks, busy: Tasks) -> T:
         """As `running`, except while it has a branch blocked, or one of `tasks` awaits one."""
