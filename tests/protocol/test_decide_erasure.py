@@ -1,3 +1,5 @@
+from functools import partial
+
 from drainline.protocol import entries as e
 from drainline.protocol.decide import erasure
 from tests.protocol.builders import Fold, intent
@@ -19,12 +21,22 @@ def test_it_ends_every_turn_and_timer_of_the_session_once():
 
 def test_only_an_effect_that_is_under_way_keeps_a_turn_going():
     turn = (fold := Fold()).start()
-    assert erasure.on_erasure(fold.state, turn, running=True) is None
+    assert erasure.on_erasure(fold.state, turn, running=True, committed=True) is None
     fold.write(e.Erase("s", 1))
-    assert erasure.on_erasure(fold.state, turn, running=True).outcome == "cancelled"
+    assert erasure.on_erasure(fold.state, turn, running=True, committed=True).outcome == "cancelled"
     fold.write(intent("pay"))
-    assert erasure.on_erasure(fold.state, turn, running=True) is None
-    assert erasure.on_erasure(fold.state, turn, running=False).outcome == "cancelled"
+    assert erasure.on_erasure(fold.state, turn, running=True, committed=True) is None
+    assert (
+        erasure.on_erasure(fold.state, turn, running=False, committed=True).outcome == "cancelled"
+    )
+
+
+def test_a_handler_is_not_stopped_for_an_erasure_that_may_yet_be_lost():
+    turn = (fold := Fold()).start()
+    fold.write(e.Erase("s", 1))
+    on_erasure = partial(erasure.on_erasure, fold.state, turn, committed=False)
+    assert on_erasure(running=True) is None
+    assert on_erasure(running=False).outcome == "cancelled"
 
 
 def test_a_session_is_dropped_only_when_nothing_of_it_is_open():

@@ -26,12 +26,15 @@ def begin(
     return [*entries, *(Cancel(turn.offset) for turn in contents.open_turns(state, session))]
 
 
-def on_erasure(state: PartitionState, turn: OpenTurn, running: bool) -> Ending | None:
+def on_erasure(
+    state: PartitionState, turn: OpenTurn, running: bool, committed: bool
+) -> Ending | None:
     """Nothing can replay the turn, so it does not get to hear of its cancel.
 
-    An effect that is under way is left to end, or its outcome would be unknown.
+    An effect that is under way is left to end, or its outcome would be unknown. Nor is a handler
+    stopped before the erasure has `committed`: its verdict would outlive a failed commit.
     """
-    if turn.session not in state.erasing or (running and turn.pending):
+    if turn.session not in state.erasing or (running and (turn.pending or not committed)):
         return None
     return Ending(CANCELLED, WAS_ERASED)
 

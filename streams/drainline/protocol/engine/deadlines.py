@@ -111,10 +111,8 @@ class Deadlines:
         # Only the turn's own version may judge it by its limit.
         judged = turn.crashes and versions.runs_on(state, contents, turn.session, setup.me.version)
         holder = state.parties[replica.writer]
-        # A stopped handler's verdict outlives a failed commit, and the erasure may not.
-        too_early = running and turn.offset in replica.fresh_cancels
         return (
-            (None if too_early else erasure.on_erasure(state, turn, running))
+            erasure.on_erasure(state, turn, running, turn.offset not in replica.fresh_cancels)
             or turns.on_cancel(turn, running, turn.cancelled and contents.count_marks(turn) > 0)
             or (suspects.on_crashes(turn, setup.max_attempts) if judged else None)
             or turns.on_expiry(turn, self._agenda.now)
