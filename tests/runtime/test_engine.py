@@ -21,7 +21,7 @@ from drainline.protocol.entries import (
 )
 from drainline.runtime.inbox import Inbox
 from drainline.store import local_fold
-from drainline.testing.memory.log import MemoryWriter
+from drainline.testing.memory.log import MemoryLog, MemoryWriter
 from drainline.verify import verify
 from drainline.wire.journal import decode_batch, encode_batch
 from tests.simulation.network import Clock
@@ -225,3 +225,44 @@ async def test_a_recall_that_a_keeper_misses_between_two_writers_is_repeated(mon
         *before, served = journalled(rig.cluster, Recall, Inherit, Served)
         assert (served.changed, served.refusal, exits) == (True, None, ["deleted"])
         assert [type(entry) for entry in before[-3:]] == [Recall, Inherit, Recall]
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+@repeatable
+async def test_only_a_journal_that_stands_still_is_blamed_on_a_transaction(
+    monkeypatch, caplog, hangs
+):
+    monkeypatch.setattr("drainline.testing.memory.cluster._FETCH_SIZE", 1)
+    async with open_site(1) as site:
+        beat = encode_batch(Batch(dead := site.names.writer("dead", 1), 1, 0, [Beat()]))
+        site.cluster.produce(record := Outgoing(NAMES.journal, 0, dead.encode(), beat))
+        worker = memory_site.Worker(site, "a", "a-0")
+        worker.line.lag[NAMES.journal] = 10
+        await asyncio.sleep(5)  # These land behind what it loads, and before its claim.
+        for _ in range(30):
+            site.cluster.produce(record, dead if hangs else None)
+        await asyncio.sleep(100)
+        worker.line.lag.clear()
+        assert ("end the hanging transaction" in caplog.text) == hangs
+        site.cluster.fence(dead)
+
+
+@repeatable
+async def test_a_turn_that_parks_with_unsent_chunks_is_not_said_to_be_running(monkeypatch, caplog):
+    pool = Pool("p")
+
+    @pool.handler
+    async def handler(turn):
+        turn.stream("Hello")
+        await turn.wait_for("go")
+
+    async def append(real, self, record):
+        await asyncio.sleep(5 if record.topic == NAMES.chunks else 0)
+        return await real(self, record)
+
+    wrap(monkeypatch, MemoryLog, "append", append)
+    async with open_site(1) as site:
+        await site.start("a", pool=pool)
+        await (await site.client.submit("s", 1)).waiting()
+    assert "has stopped, but its last chunks are not sent yet" in caplog.text
+    assert "still running" not in caplog.text

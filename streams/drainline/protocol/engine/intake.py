@@ -79,7 +79,6 @@ class InputReader(Routine):
             process.agenda, replica, self.cancel, partial(self._scheduler.requested, replica)
         )
         self.joining = Joining(process, replica, self._account_for, self._welcome)
-        replica.committed_below = replica.state.position
 
     def _take(self) -> Steps[None]:
         replica, state, stride = self._replica, self._replica.state, self.stride
@@ -100,8 +99,7 @@ class InputReader(Routine):
                 "deleted before it was read. Raise the topic's retention, then acknowledge the "
                 "loss with `drainline accept-loss`.",
             )
-        entry = (Lost if stride.lost else Intake)(state.position, stride.end)
-        replica.write(entry, lambda _: setattr(replica, "committed_below", stride.end))
+        replica.take_in((Lost if stride.lost else Intake)(state.position, stride.end))
         self.stride = None
         self._agenda.ready.read_on.append(Feed(Topic.TURNS, state.partition))
 

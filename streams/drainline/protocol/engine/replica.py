@@ -5,6 +5,7 @@ holds, and nobody can take that without fencing it first: either they commute wi
 before them, or they never commit. Entries that race are applied only when they are read back.
 """
 
+from collections import deque
 from logging import WARNING
 
 from drainline.protocol import levels, steering
@@ -23,6 +24,7 @@ from drainline.protocol.entries import (
     Intake,
     Lend,
     Letter,
+    Lost,
     Rescind,
     Split,
     Unwind,
@@ -57,8 +59,6 @@ class Replica:
         """Input that an owner or a borrower may have been running, unrecorded, when it died."""
         self.input_read_at = 0
         """Every record that was on the turns topic at this time is accounted for."""
-        self.committed_below = 1 << 62
-        """Admissions from this input offset on may not have committed."""
         self.lenders_time = 0
         """The same by the owner's clock, which may be ahead of this one."""
         self.lending: set[str] = set()
@@ -76,10 +76,17 @@ class Replica:
         self.judging: set[str] = set()
         """Sessions that have arrived, and whose waiting input is judged but not committed."""
         self._agenda, self._first = agenda, setup.partitions
+        self._uncommitted: deque[int] = deque()
+        """Where each of its own intakes starts that has yet to commit."""
 
     @property
     def owns(self) -> bool:
         return self.state.owner == self.writer
+
+    @property
+    def committed_below(self) -> int:
+        """Admissions from this input offset on may not have committed."""
+        return self._uncommitted[0] if self._uncommitted else self.state.position
 
     def holds(self, session: str) -> bool:
         state = self.state
@@ -119,6 +126,10 @@ class Replica:
         if not self.disk.apply(self.writer, entry):
             raise AssertionError(f"{self.writer} decided on a void entry: {entry!r:.300}")
         self.commits.draft(self.disk, size_of(entry)).entries.append((entry, on_commit))
+
+    def take_in(self, entry: Intake | Lost) -> None:
+        self._uncommitted.append(entry.start)
+        self.write(entry, lambda _: self._uncommitted.popleft())
 
     def post(self, session: str, letter: Letter) -> None:
         """To the session's home. It commits with the entries that it tells of."""
@@ -184,8 +195,6 @@ class Replica:
             self.disk.apply(batch.writer, entry)
             if isinstance(entry, Lend):
                 self._note_loan(batch.writer, entry)
-            elif isinstance(entry, Intake):  # A successor's, if this writer has been the owner.
-                self.committed_below = max(self.committed_below, entry.end)
             elif isinstance(entry, Split) and batch.writer == self.writer:
                 self.split_unread = False
         self.state.journal_offset = offset + 1
@@ -201,15 +210,18 @@ class Replica:
     def read_through(self, *entries: Entry, patience_ms: int | None = None) -> Steps[int]:
         """Commit entries that may lose a race, and read the journal through them."""
         offset = yield from self.commits.announce(self.partition, *entries)
+        reached = self.state.journal_offset
         while not (yield from self._reach(offset + 1, patience_ms or _STUCK_MS)):
             if patience_ms is not None:
                 break
-            self._agenda.tell(
-                WARNING,
-                f"Partition {self.partition} of the journal cannot be read past offset "
-                f"{self.state.journal_offset}. If this lasts, end the hanging transaction with "
-                "`kafka-transactions.sh find-hanging` and `abort`.",
-            )
+            if reached == self.state.journal_offset:  # Not a long load, which goes on.
+                self._agenda.tell(
+                    WARNING,
+                    f"Partition {self.partition} of the journal cannot be read past offset "
+                    f"{reached}. If this lasts, end the hanging transaction with "
+                    "`kafka-transactions.sh find-hanging` and `abort`.",
+                )
+            reached = self.state.journal_offset
         return offset
 
     def catch_up(self) -> Steps[None]:

@@ -68,6 +68,7 @@ class Handling:
         self._runner: Runner | None = None
         self._closing: Closing | None = None
         self._halted: Verdict | None = None
+        self._holdup = "is still running after it was cancelled"
         me, epoch = context.identity, replica.state.parties[replica.writer].epoch
         whose = turn.session, turn.turn_id, attempt.number, epoch
         self._name = Running(context.names.pool, me.worker, me.version, *whose)
@@ -250,6 +251,7 @@ class Handling:
                 await activity.effects_ended()
                 # A reader that sees the turn parked stops at the topic's end.
                 if ending is not None or isinstance(self.result, Pause):
+                    self._holdup = "has stopped, but its last chunks are not sent yet"
                     await runner.streamer.flush()
                 if ending is not None and ending.outcome == COMPLETED:
                     self._sends = await runner.outbox.place()
@@ -292,7 +294,7 @@ class Handling:
         self.stop(on_timeout(limit))
 
     def _give_up(self) -> None:
-        self._warn("is still running after it was cancelled")
+        self._warn(self._holdup)
         self._end()
 
     def _end(self) -> None:
