@@ -11,6 +11,7 @@ from drainline.protocol.engine.inputs import STRIDE
 from drainline.protocol.entries import (
     Batch,
     Beat,
+    Claim,
     Erase,
     Finish,
     Inherit,
@@ -232,15 +233,21 @@ async def test_a_recall_that_a_keeper_misses_between_two_writers_is_repeated(mon
 async def test_only_a_journal_that_stands_still_is_blamed_on_a_transaction(
     monkeypatch, caplog, hangs
 ):
+    dead = NAMES.writer("dead", 1)
+    beat = Outgoing(NAMES.journal, 0, dead.encode(), encode_batch(Batch(dead, 1, 0, [Beat()])))
+
+    async def commit(real, self, records, *rest):
+        batches = (decode_batch(0, r) for r in records if r.topic == NAMES.journal)
+        if any(isinstance(e, Claim) for batch in batches for e in batch.entries):
+            worker.line.lag[NAMES.journal] = 10
+            for _ in range(30):
+                site.cluster.produce(beat, dead if hangs else None)
+        return await real(self, records, *rest)
+
+    wrap(monkeypatch, MemoryWriter, "commit", commit)
     monkeypatch.setattr("drainline.testing.memory.cluster._FETCH_SIZE", 1)
     async with open_site(1) as site:
-        beat = encode_batch(Batch(dead := site.names.writer("dead", 1), 1, 0, [Beat()]))
-        site.cluster.produce(record := Outgoing(NAMES.journal, 0, dead.encode(), beat))
         worker = memory_site.Worker(site, "a", "a-0")
-        worker.line.lag[NAMES.journal] = 10
-        await asyncio.sleep(5)  # These land behind what it loads, and before its claim.
-        for _ in range(30):
-            site.cluster.produce(record, dead if hangs else None)
         await asyncio.sleep(100)
         worker.line.lag.clear()
         assert ("end the hanging transaction" in caplog.text) == hangs
