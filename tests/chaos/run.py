@@ -26,7 +26,9 @@ LANES |= {"rollouts": 15, "growth": 40}
 
 _GENTLE = {"brokers", "commits"}
 """Lanes that must not even interrupt a turn whose start is committed."""
-_SESSIONS, _PARTITIONS, _MOST_PARTITIONS = 48, 3, 24
+_SESSIONS, _PARTITIONS = 48, 3
+_MOST_PARTITIONS = 12
+"""With twice as many, the three brokers of an idle pool take over half of two cores."""
 _LEASE = "6s"
 _RECOVERY = 150
 """Seconds in which everything must finish once the faults have stopped."""
