@@ -38,6 +38,12 @@ def virtual_clock(monkeypatch):
     monkeypatch.setattr(memory_site, "SystemClock", lambda: Clock(asyncio.get_running_loop()))
 
 
+def carries(records, kind):
+    """Whether a transaction has an entry of this kind."""
+    batches = (decode_batch(0, r) for r in records if r.topic == NAMES.journal)
+    return any(isinstance(e, kind) for batch in batches for e in batch.entries)
+
+
 def journalled(cluster, *kinds):
     """The committed entries of these kinds on the first partition."""
     journal = cluster.topics[NAMES.journal][0]
@@ -148,8 +154,7 @@ async def test_no_turn_ends_for_an_erasure_whose_commit_is_lost(monkeypatch):
     lost = []
 
     async def commit(real, self, records, *rest):
-        batches = (decode_batch(0, r) for r in records if r.topic == NAMES.journal)
-        if lost or not any(isinstance(e, Erase) for batch in batches for e in batch.entries):
+        if lost or not carries(records, Erase):
             return await real(self, records, *rest)
         lost.append(records)
         await site.operator.cordon(session="other")  # The owner looks at all its turns again.
@@ -237,8 +242,7 @@ async def test_only_a_journal_that_stands_still_is_blamed_on_a_transaction(
     beat = Outgoing(NAMES.journal, 0, dead.encode(), encode_batch(Batch(dead, 1, 0, [Beat()])))
 
     async def commit(real, self, records, *rest):
-        batches = (decode_batch(0, r) for r in records if r.topic == NAMES.journal)
-        if any(isinstance(e, Claim) for batch in batches for e in batch.entries):
+        if carries(records, Claim):
             worker.line.lag[NAMES.journal] = 10
             for _ in range(30):
                 site.cluster.produce(beat, dead if hangs else None)
