@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1
 
-.PHONY: help demo chat simulate replays differential fuzz chaos soak matrix bench deploy-check test quick lint install servers samples lock venv
+.PHONY: help demo chat simulate replays differential fuzz chaos soak matrix bench deploy-check test test-tools quick lint install servers samples lock venv
 
 help:
 	@echo "make demo     watch turns, a takeover and a fenced zombie on real Kafka"
@@ -35,13 +35,15 @@ demo: install
 chat: install
 	@cd examples && exec ../$(BIN)/python -m web $(ARGS)
 
+test: test-tools
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+
 # Without the servers, release 1, Chromium or npm, the tests that need them fail and the others run.
-test: install
+test-tools: install
 	-@$(BIN)/python -m tests.support.servers
 	-@$(BIN)/python -m tests.support.release
 	-@$(BIN)/python -m tests.support.chromium
 	-@$(BIN)/python -m tests.support.node
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 # These tests seldom wait, so more processes than cores would only collect them more often.
 quick: install
@@ -73,7 +75,7 @@ chaos: install
 soak: install
 	$(BIN)/python -m pytest -m soak $(ARGS)
 
-matrix: install
+matrix: test-tools
 	$(BIN)/python -m tests.matrix --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 bench: servers
