@@ -1,85 +1,21 @@
 """The blocking client: the asynchronous one, on an event loop in a thread of its own."""
 
 import asyncio
-import concurrent.futures
-import os
-import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from drainline.client.client import Client
 from drainline.client.connected import KafkaConfig, Named
 from drainline.client.handle import TurnHandle
+from drainline.client.portal import Portal
 from drainline.client.requests import Delivery
-from drainline.client.tasks import check_process
 from drainline.client.transcript import Chunk
-from drainline.errors import ClientClosed
 from drainline.protocol.durations import Duration
 from drainline.protocol.events import QUEUE, Completion
 from drainline.reading.sessions import PAGE, SessionRow, SessionView
 from drainline.reading.turns import TurnFilters, TurnRow
-
-T = TypeVar("T")
-
-
-class _Portal:
-    """Runs calls from any thread on one client, which it opens at the first of them."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._guard = threading.RLock()
-        self._opening, self._stop = asyncio.Lock(), asyncio.Event()
-        self._open = self._closed = False
-        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread, int] | None = None
-
-    def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
-        with self._guard:
-            if self._closed:
-                raise ClientClosed
-            loop, _, pid = self._running = self._running or self._start()
-            check_process(pid)
-            future = asyncio.run_coroutine_threadsafe(self._call(work), loop)
-        try:
-            return future.result()
-        except concurrent.futures.CancelledError:
-            raise ClientClosed from None
-        finally:
-            future.cancel()  # After Ctrl-C, nobody is left to wait.
-
-    def stop(self) -> threading.Thread | None:
-        """Begin to close, and return the thread that does it."""
-        with self._guard:
-            was_closed, self._closed = self._closed, True
-            if self._running is None or self._running[2] != os.getpid():
-                return None
-            loop, thread, _ = self._running
-            if not was_closed:
-                loop.call_soon_threadsafe(self._stop.set)
-            return thread
-
-    def _start(self) -> tuple[asyncio.AbstractEventLoop, threading.Thread, int]:
-        loop = asyncio.new_event_loop()
-
-        def run() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(self._serve())
-
-        thread = threading.Thread(target=run, name="drainline-client", daemon=True)
-        thread.start()
-        return loop, thread, os.getpid()
-
-    async def _serve(self) -> None:
-        await self._stop.wait()
-        await self._client.close()
-
-    async def _call(self, work: Callable[[Client], Awaitable[T]]) -> T:
-        async with self._opening:
-            if not self._open:
-                await self._client.__aenter__()
-                self._open = True
-        return await work(self._client)
 
 
 class SyncTurnHandle:
@@ -146,7 +82,7 @@ class SyncClient:
             pool, bootstrap=bootstrap, kafka_config=kafka_config, schema_registry=schema_registry
         )
         self.pool = client.pool
-        self._portal = _Portal(client)
+        self._portal = Portal(client)
         # Every send is acknowledged before it returns, so an exiting process has nothing to flush.
         weakref.finalize(self, self._portal.stop).atexit = False
 
