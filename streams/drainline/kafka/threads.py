@@ -64,7 +64,7 @@ class ClientThread:
     def serve(self, timeout: float | None) -> None:
         """On the thread: wait this long for a job, and run those that are queued."""
         with suppress(queue.Empty):
-            job = self._jobs.get(timeout=timeout)
+            job = self._next_job(timeout)
             for _ in range(self._jobs.qsize()):
                 if self.stopping:
                     return
@@ -92,6 +92,14 @@ class ClientThread:
     async def close(self) -> None:
         self.stop()
         await asyncio.wait([self.ended], timeout=_PARTING)
+
+    def _next_job(self, timeout: float | None) -> Callable[[], object]:
+        # After a job, CPython's `get` works out its time again, and waits for ever if the thread
+        # was put aside for longer meanwhile. A look at the empty queue spares it that step.
+        try:
+            return self._jobs.get_nowait()
+        except queue.Empty:
+            return self._jobs.get(timeout=timeout)
 
     def _run(self, body: Callable[[], None]) -> None:
         failure: DrainlineError | None = None
