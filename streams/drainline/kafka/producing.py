@@ -1,5 +1,6 @@
 """What the producers share."""
 
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from drainline.kafka.link import Link
-from drainline.kafka.settings import Properties
+from drainline.kafka.settings import PATIENCE, Properties
 from drainline.ports import Outgoing
 
 Report = Callable[[KafkaError | None, Message], None]
@@ -32,10 +33,18 @@ def open_producer(link: Link, properties: Properties) -> Iterator[Producer]:
     try:
         yield weakref.proxy(producer)
     finally:
-        with suppress(KafkaException):
-            producer.purge()
-            producer.poll(0)
+        _empty(producer)
         del producer
+
+
+def _empty(producer: Producer) -> None:
+    """librdkafka frees memory twice if a record fails while its producer is being destroyed."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(KafkaException):
+            producer.purge()  # This only asks the brokers' threads to drop what they hold.
+            if not producer.flush(0.1):
+                return
 
 
 def produce(producer: Producer, record: Outgoing, report: Report | None) -> None:
