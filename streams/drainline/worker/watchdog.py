@@ -9,16 +9,19 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from types import FrameType
 
 from drainline.telemetry.logs import RUNNING_TURN, logger
+from drainline.worker.backstop import Backstop
 
 BLOCKED = 70
 """The exit status."""
 
 _TICK = 0.25
 _FIRST_WARNING = 1.0
+_LATER = 60.0
+"""Seconds by which the backstop comes after this watch, so that a short freeze is survived."""
 
 
 @contextmanager
@@ -29,7 +32,8 @@ def watch_loop(fatal: float | None) -> Iterator[None]:
     thread = threading.Thread(target=_watch, args=arguments, name="drainline-watchdog", daemon=True)
     thread.start()
     try:
-        yield
+        with nullcontext() if fatal is None else closing(Backstop(fatal + _LATER)):
+            yield
     finally:
         done.set()
         thread.join()
