@@ -6,10 +6,11 @@ from confluent_kafka import KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from drainline.errors import ClusterError
+from drainline.kafka import Connection, KafkaLog
 from drainline.kafka import reader as reading
 from drainline.ports import Extent, Fetch, Outgoing, OutOfRange, Record
 from tests.kafka.common import open_transaction, read_to, records, until
-from tests.support.proxy import FETCH, METADATA
+from tests.support.proxy import FETCH, METADATA, Proxy
 
 
 async def fill(log, topic, *values, partition=0):
@@ -148,6 +149,28 @@ async def test_a_feed_waits_through_an_outage(log, proxy, proxied, topic):
         await asyncio.wait_for(feed.next(), 1)
     proxy.heal()
     assert [record.value for record in await read_to(feed, 2)] == [b"during"]
+
+
+async def test_feeds_find_brokers_at_new_addresses(bootstrap, log, names, proxy, topic, caplog):
+    caplog.set_level("DEBUG", "drainline.kafka")
+    with Proxy(bootstrap) as moved:
+        moved.cut()
+        connection = Connection.resolve(f"{proxy.address},{moved.address}", {"debug": "broker"})
+        async with KafkaLog(connection, names) as far:
+            reader = far.reader()
+            feeds = [reader.follow(topic, partition, 0) for partition in (0, 1)]
+            await fill(log, topic, b"before")
+            await read_to(feeds[0], 1)
+            proxy.cut()
+            moved.heal()
+            for partition in (0, 1):
+                await fill(log, topic, b"after", partition=partition)
+            for feed, end in zip(feeds, (2, 1), strict=True):
+                assert [record.value for record in await read_to(feed, end)] == [b"after"]
+    # librdkafka's own way to find them can deadlock a consumer.
+    said = [line for line in caplog.messages if "#consumer-" in line]
+    assert said
+    assert not [line for line in said if "REBOOTSTRAP" in line]
 
 
 async def test_a_missing_topic_or_partition_is_an_error(log, names, topic):

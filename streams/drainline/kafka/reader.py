@@ -32,6 +32,8 @@ _TICK = 0.02
 """A poll ends at once for a record, but nothing else can interrupt it."""
 _INSPECT = 1.0
 """Seconds between two looks for feeds that a transaction blocks."""
+_OUTAGE = 2.0
+"""Seconds without any broker, after which they are looked for at the bootstrap addresses."""
 
 _DOUBTFUL = MISSING | {KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE}
 
@@ -198,9 +200,20 @@ class KafkaReader:
             self._consumer.incremental_unassign([TopicPartition(*feed.place)])
 
     def _run(self) -> None:
+        while not self.thread.stopping:
+            self._consume()
+
+    def _consume(self) -> None:
+        """With one consumer, until told to stop or until the brokers that it knows are gone."""
         self._consumer = self._link.open(Consumer, self._properties)
+        self._link.down, in_touch = False, time.monotonic()
         try:
+            self._carry_on()
             while not self.thread.stopping:
+                if not self._link.down:
+                    in_touch = time.monotonic()
+                elif time.monotonic() - in_touch > _OUTAGE:
+                    return
                 self.thread.serve(0 if self._fetching else 1.0)
                 first = self._consumer.poll(_TICK if self._fetching else 0)
                 if first is not None:
@@ -215,6 +228,14 @@ class KafkaReader:
             raise self._link.translate(cause(error), "read") from None
         finally:
             self._consumer.close()
+
+    def _carry_on(self) -> None:
+        """Give a new consumer what the last one was fetching."""
+        self._widths.clear()
+        if places := [TopicPartition(*place, feed.end) for place, feed in self._fetching.items()]:
+            self._consumer.incremental_assign(places)
+        for topic in {place.topic for place in places}:
+            self._look_up(topic, 0)
 
     def _report_blocked(self) -> None:
         """To a reader, a blocked partition looks idle. Only its high watermark gives it away."""

@@ -144,6 +144,9 @@ def reader(user: Mapping[str, str], group: str) -> Properties:
         "group.id": group,
         "auto.offset.reset": "error",
         "enable.partition.eof": True,
+        # Dropping its brokers while it validates an offset can deadlock a consumer, and with it the
+        # process (librdkafka issue 5476). The reader replaces its consumer instead.
+        "metadata.recovery.strategy": "none",
     }
     of_members = "group.protocol", "group.remote.assignor", "session.timeout.ms"
     return _layer(defaults, _without(user, *of_members, "max.poll.interval.ms"), fixed)
