@@ -140,18 +140,20 @@ class Proxy:
     def _accept(self):
         while True:
             client, _ = self._listener.accept()
+            if self._refusing or self._closed:
+                client.close()
+                if self._closed:
+                    return
+                continue
+            try:  # Not under the lock, since a frozen broker can keep this waiting.
+                pipe = _Pipe(client, socket.create_connection(self._upstream))
+            except OSError:
+                client.close()
+                continue
             with self._lock:
-                if self._refusing or self._closed:
-                    client.close()
-                    if self._closed:
-                        return
-                    continue
-                try:
-                    pipe = _Pipe(client, socket.create_connection(self._upstream))
-                except OSError:
-                    client.close()
-                    continue
                 self._pipes.append(pipe)
+                if self._refusing:
+                    _hang_up(client)
             _spawn(self._forward, pipe)
             _spawn(self._answer, pipe)
 

@@ -56,7 +56,13 @@ class Service:
         return self
 
     async def exit_code(self):
-        await eventually(lambda: self.process.poll() is not None, f"{self.name} to exit")
+        try:
+            await eventually(lambda: self.process.poll() is not None, f"{self.name} to exit")
+        except AssertionError:
+            self.process.send_signal(signal.SIGABRT)  # It leaves its stacks in its log.
+            self.thaw()
+            self.process.wait(PATIENCE)
+            raise
         return self.process.returncode
 
     def freeze(self):
@@ -81,6 +87,7 @@ class Deployment:
         self.env = {
             **os.environ,
             "DRAINLINE_BOOTSTRAP": bootstrap,
+            "PYTHONFAULTHANDLER": "1",
             "TEST_POOL": self.pool,
             "TEST_FOLDER": str(folder),
         }
