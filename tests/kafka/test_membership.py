@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from drainline.kafka import Connection, KafkaLog, membership
 from tests.kafka.common import records, until
-from tests.support.proxy import FETCH, JOIN_GROUP, OFFSET_COMMIT
+from tests.support.proxy import FETCH, JOIN_GROUP, LIST_OFFSETS, OFFSET_COMMIT
 
 both_protocols = pytest.mark.parametrize("protocol", ["classic", "consumer"])
 classic = pytest.mark.parametrize("protocol", ["classic"])
@@ -76,6 +76,7 @@ async def test_a_rebalance_waits_for_the_listener(bootstrap, grouped, proxy, nam
     await first.holds(2)
     assert not await second.place.confirm({0: 0})
     assert (proxy.requests[FETCH], first.errors, second.errors) == (0, [], [])
+    assert not proxy.requests[LIST_OFFSETS], "With a position, it would validate it in an outage."
     observer = Consumer({"bootstrap.servers": bootstrap, "group.id": names.worker_group})
     offsets = observer.committed([TopicPartition(topic, 0), TopicPartition(topic, 1)], 30)
     observer.close()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from drainline.errors import ClusterError
 from drainline.kafka import settings
@@ -171,9 +171,11 @@ class KafkaMembership:
         return None
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        places = [TopicPartition(self._topic, p.partition, OFFSET_END) for p in partitions]
-        consumer.incremental_assign(places)
-        consumer.pause(places)
+        """The group counts them as held, though the consumer takes none.
+
+        It would validate the offsets even of paused ones, which can deadlock it in an outage.
+        """
+        consumer.incremental_assign([])
         self.thread.post(self._assign, [p.partition for p in partitions])
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -185,7 +187,7 @@ class KafkaMembership:
         while not (done.is_set() or self.thread.stopping) and time.monotonic() < deadline:
             self.thread.serve(_TICK)
         self._in_callback = False
-        consumer.incremental_unassign(partitions)
+        consumer.incremental_unassign([])
 
     def _send_commit(self, offsets: list[TopicPartition]) -> None:
         """A blocking commit can last a whole outage, and would hide the loss of the partitions.
