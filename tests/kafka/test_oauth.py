@@ -5,6 +5,7 @@ import pytest
 
 from drainline.errors import ClusterError, InvalidInput
 from drainline.kafka import Connection, oauth
+from drainline.kafka.link import Link
 from drainline.ports import Unavailable
 
 LOGIN = {"security.protocol": "SASL_SSL", "sasl.mechanisms": "oauthbearer"}
@@ -45,6 +46,15 @@ def test_a_token_is_renewed_at_half_its_life_and_outlasts_a_failed_renewal(monke
         at(1100)
     assert at(1102) == "second"
     assert "raised OSError" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_a_client_is_replaced_even_though_its_token_cannot_be_renewed(monkeypatch):
+    answers = [("only", time.time() + 60)]
+    link, properties = Link("localhost:9092"), {"oauth_cb": tokens(lambda _: answers.pop())}
+    link.open(dict, properties)
+    later = time.time() + 120
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert link.open(dict, properties)["oauth_cb"](None).value == "only"
 
 
 def test_a_callback_that_hangs_is_reported(monkeypatch):

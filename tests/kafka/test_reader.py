@@ -1,5 +1,7 @@
 import asyncio
+import re
 import struct
+import time
 
 import pytest
 from confluent_kafka import KafkaError, TopicPartition
@@ -8,9 +10,10 @@ from confluent_kafka.admin import AdminClient
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog
 from drainline.kafka import reader as reading
+from drainline.kafka.link import Link
 from drainline.ports import Extent, Fetch, Outgoing, OutOfRange, Record
 from tests.kafka.common import open_transaction, read_to, records, until
-from tests.support.proxy import FETCH, METADATA, Proxy
+from tests.support.proxy import FETCH, METADATA, OFFSET_FOR_LEADER_EPOCH, Proxy
 
 
 async def fill(log, topic, *values, partition=0):
@@ -162,15 +165,24 @@ async def test_feeds_find_brokers_at_new_addresses(bootstrap, log, names, proxy,
             await fill(log, topic, b"before")
             await read_to(feeds[0], 1)
             proxy.cut()
+            await until(lambda: len(set(re.findall(r"#consumer-\d+", caplog.text))) >= 3)
             moved.heal()
             for partition in (0, 1):
                 await fill(log, topic, b"after", partition=partition)
             for feed, end in zip(feeds, (2, 1), strict=True):
                 assert [record.value for record in await read_to(feed, end)] == [b"after"]
+    assert moved.requests[OFFSET_FOR_LEADER_EPOCH], "Nobody asked whether the log was truncated."
     # librdkafka's own way to find them can deadlock a consumer.
     said = [line for line in caplog.messages if "#consumer-" in line]
     assert said
     assert not [line for line in said if "REBOOTSTRAP" in line]
+
+
+def test_records_fetched_before_an_outage_do_not_hide_it():
+    link = Link("localhost:9092")
+    link.note(KafkaError(KafkaError._ALL_BROKERS_DOWN))
+    link.answered()
+    assert link.first_down <= time.monotonic()
 
 
 async def test_a_missing_topic_or_partition_is_an_error(log, names, topic):

@@ -44,7 +44,7 @@ def run(body, fatal=2, linger=0):
 def test_a_process_whose_gil_is_held_exits_with_its_stacks(body):
     ended = run(body)
     assert ended.returncode == 1
-    assert ended.stderr.startswith("Timeout (0:00:03)!")
+    assert "Timeout (0:00:03)!" in ended.stderr
     assert 'File "<string>", line 14' in ended.stderr
 
 

@@ -1,7 +1,9 @@
 """One client's link to the cluster: its log, its troubles, and its errors in Drainline's terms."""
 
 import logging
+import math
 import re
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -103,13 +105,16 @@ class Link:
         """Some topic or partition was reported missing. Whoever looks into it clears this."""
         self.down = False
         """Every broker has failed to connect since the last answer."""
+        self.first_down = math.inf
+        """When that first happened to the client that was opened last, by the monotonic clock."""
         self.refusal: ClusterError | None = None
         """The login or the broker's certificate was refused since the last answer."""
 
     def open(self, kind: Callable[[Properties], C], properties: Properties) -> C:
         hooks = {"bootstrap.servers": self._bootstrap, "logger": self, "error_cb": self.note}
         if tokens := properties.get("oauth_cb"):
-            hooks["oauth_cb"] = self._bearer = Bearer(tokens)
+            hooks["oauth_cb"] = self._bearer = self._bearer or Bearer(tokens)
+        self.first_down = math.inf
         try:
             return kind({**properties, **hooks})
         except KafkaException as error:
@@ -124,7 +129,7 @@ class Link:
     def note(self, error: KafkaError) -> None:
         logger.debug("%s", describe(error))
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
-            self.down = True
+            self.down, self.first_down = True, min(self.first_down, time.monotonic())
         elif error.code() in MISSING or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             self.missing = True
         elif error.code() in _TROUBLES:

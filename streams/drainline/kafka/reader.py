@@ -33,7 +33,7 @@ _TICK = 0.02
 _INSPECT = 1.0
 """Seconds between two looks for feeds that a transaction blocks."""
 _OUTAGE = 2.0
-"""Seconds without any broker, after which they are looked for at the bootstrap addresses."""
+"""Seconds from losing every broker to a new consumer, which starts at the bootstrap addresses."""
 
 _DOUBTFUL = MISSING | {KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE}
 
@@ -47,6 +47,8 @@ class KafkaFeed:
         self.place = place
         self.end = offset
         """Every committed record below this is buffered or was returned."""
+        self.origin = TopicPartition(*place, offset)
+        """Where a consumer starts on it. Only the reader's thread touches this."""
         self.closed = False
         self.changed = asyncio.Event()
         self._reader = reader
@@ -183,7 +185,8 @@ class KafkaReader:
             self._fetching[feed.place] = feed
             if feed.place[0] in self._widths:  # First, or an added partition is reported missing.
                 self._look_up(*feed.place)
-            self._consumer.incremental_assign([TopicPartition(*feed.place, feed.end)])
+            feed.origin = TopicPartition(*feed.place, feed.end)
+            self._consumer.incremental_assign([feed.origin])
             self._look_up(*feed.place)
 
     def _look_up(self, topic: str, partition: int) -> None:
@@ -204,16 +207,15 @@ class KafkaReader:
             self._consume()
 
     def _consume(self) -> None:
-        """With one consumer, until told to stop or until the brokers that it knows are gone."""
+        """With one consumer, until an outage. It carries on where the last one stopped."""
         self._consumer = self._link.open(Consumer, self._properties)
-        self._link.down, in_touch = False, time.monotonic()
+        self._widths.clear()
         try:
-            self._carry_on()
-            while not self.thread.stopping:
-                if not self._link.down:
-                    in_touch = time.monotonic()
-                elif time.monotonic() - in_touch > _OUTAGE:
-                    return
+            if self._fetching:
+                self._consumer.incremental_assign([feed.origin for feed in self._fetching.values()])
+            for topic in {topic for topic, _ in self._fetching}:
+                self._look_up(topic, 0)
+            while not self.thread.stopping and time.monotonic() < self._link.first_down + _OUTAGE:
                 self.thread.serve(0 if self._fetching else 1.0)
                 first = self._consumer.poll(_TICK if self._fetching else 0)
                 if first is not None:
@@ -224,18 +226,20 @@ class KafkaReader:
                     self._doubt_all()
                 if time.monotonic() - self._inspected > _INSPECT:
                     self._report_blocked()
+            self._keep_positions()
         except KafkaException as error:
             raise self._link.translate(cause(error), "read") from None
         finally:
             self._consumer.close()
 
-    def _carry_on(self) -> None:
-        """Give a new consumer what the last one was fetching."""
-        self._widths.clear()
-        if places := [TopicPartition(*place, feed.end) for place, feed in self._fetching.items()]:
-            self._consumer.incremental_assign(places)
-        for topic in {place.topic for place in places}:
-            self._look_up(topic, 0)
+    def _keep_positions(self) -> None:
+        """Each has its leader epoch, by which the next consumer notices a truncated log."""
+        for place, feed in self._fetching.items():
+            [position] = self._consumer.position([TopicPartition(*place)])
+            if 0 <= position.offset <= feed.end:
+                feed.origin = position
+            elif position.offset > feed.end:  # It has passed markers that no record followed.
+                feed.origin = TopicPartition(*place, feed.end)
 
     def _report_blocked(self) -> None:
         """To a reader, a blocked partition looks idle. Only its high watermark gives it away."""

@@ -145,7 +145,7 @@ def reader(user: Mapping[str, str], group: str) -> Properties:
         "auto.offset.reset": "error",
         "enable.partition.eof": True,
         # Dropping its brokers while it validates an offset can deadlock a consumer, and with it the
-        # process (librdkafka issue 5476). The reader replaces its consumer instead.
+        # process. The reader replaces its consumer instead.
         "metadata.recovery.strategy": "none",
     }
     of_members = "group.protocol", "group.remote.assignor", "session.timeout.ms"
