@@ -45,6 +45,25 @@ def test_places_that_a_worker_may_have_taken_go_to_nobody_else_until_it_says_oth
     assert report("a", held=1, waiting=3, granted=2) == {"a": 1, "b": 1}
 
 
+@given(
+    st.sampled_from([Terms(None, 0, 1), Terms(None, 0, 3), Terms(1, 60_000, None)]),
+    st.integers(1, 14).flatmap(lambda count: st.permutations(range(count))),
+)
+def test_turns_that_parked_elsewhere_keep_to_the_terms_in_whatever_order_they_call(terms, order):
+    gate, tickets = Gate("w", str), [Ticket(1, bool) for _ in order]
+    for number in sorted(order):
+        gate.expect(str(number), 0)
+    woken = [session for session, _ in gate.grant()]
+    assert woken == [str(number) for number in sorted(order)[:10]]
+    for number in order:
+        gate.learn(terms)
+        gate.join(str(number), tickets[number], 0)
+        gate.share(0, [], heard=None)
+        list(gate.grant())
+    passed = [number for number, ticket in enumerate(tickets) if ticket.permit]
+    assert passed == sorted(order)[: terms.concurrency or 1]
+
+
 def calls_of(terms, arrivals, until, tick=10):
     """The time of each call. Each worker's arrive at its times."""
     board, calls = Board(), []
@@ -52,7 +71,7 @@ def calls_of(terms, arrivals, until, tick=10):
     for now in range(0, until, tick):
         board.lapse(now)
         for name, gate in gates.items():
-            gate.terms = terms
+            gate.learn(terms)
             for number in range(arrivals[name].count(now)):
                 gate.join(f"{now}-{number}", Ticket(1, bool), now)
             gate.share(now, board.users("l"), heard=True)

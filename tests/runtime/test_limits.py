@@ -465,3 +465,29 @@ async def test_a_worker_stops_at_any_point_of_a_report_on_its_limits():
                 await asyncio.sleep(0)
             await mem.crash()
             assert (await (await sending).result()).outcome == "completed"
+
+
+@pytest.mark.parametrize("turns", [3, 14])
+async def test_a_worker_that_inherits_parked_turns_keeps_to_their_places(serve, turns):
+    limit, inside, crowds = Limit("gpu", concurrency=1), set(), []
+
+    async def work(session):
+        if session == "refused":
+            raise RetryAfter("1d")
+        inside.add(session)
+        crowds.append(len(inside))
+        await asyncio.sleep(0.02)
+        inside.remove(session)
+
+    async def handle(turn):
+        await turn.step("work", work, turn.session, limit=limit)
+
+    mem = await serve(handle)
+    await mem.client.submit("refused", None)
+    await until_parked(mem.client, 1)
+    sent = [await mem.client.submit(f"s{number}", None) for number in range(turns)]
+    await until_parked(mem.client, 1 + turns)
+    await mem.advance("1m")
+    await mem.crash()  # The pause ends with the worker.
+    await asyncio.gather(*(each.result("20s") for each in sent))
+    assert crowds == [1] * turns

@@ -142,7 +142,9 @@ class Clients:
             "stubborn": dice.choice([0, 0, 0, 0.3, 5]),
             "reads_late": dice.random() < 0.5,
         }
-        if dice.random() < self._world.settings.plans:
+        if self._world.settings.crowded and dice.random() < 0.5:
+            script["plan"] = plans.QUEUE_FOR_A_PLACE
+        elif dice.random() < self._world.settings.plans:
             if dice.random() < 0.3:
                 script["program"] = plans.invent_program(dice)
             else:

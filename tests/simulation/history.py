@@ -183,6 +183,8 @@ class History:
     fences: list[Fence] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    placed: dict[str, list[Call]] = field(default_factory=dict)
+    """The steps that each process is running under the limit on concurrency."""
     deeds: list[Deed] = field(default_factory=list)
     kills: int = 0
     """How many workers turns have killed."""

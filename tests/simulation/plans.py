@@ -1,10 +1,11 @@
 """The durable calls that a turn makes. A plan is a list of stages, whose calls run together."""
 
 import asyncio
+from contextlib import contextmanager
 
 from drainline import Limit, Retry, StepFailed
 from tests.replay import programs
-from tests.simulation.history import Call
+from tests.simulation.history import NEVER, Call
 from tests.simulation.resources import BLIND, FENCED, IDEMPOTENT
 
 SIGNAL = "approval"
@@ -13,6 +14,8 @@ FAILED = "failed"
 """The result of a call that failed or timed out, if the handler goes on."""
 
 LIMITS = {"rate": Limit("rate", rate="1/1s"), "places": Limit("places", concurrency=1)}
+_SLOW_STEP = {"kind": "step", "takes": 1.5, "timeout": None, "retry": False, "fatal": True}
+QUEUE_FOR_A_PLACE = [{"c0a": _SLOW_STEP | {"limit": "places"}}]
 
 _KINDS = {"step": 4, FENCED: 5, IDEMPOTENT: 2, BLIND: 2, "wait": 4, "sleep": 1, "send": 1}
 
@@ -93,7 +96,8 @@ class Performer:
 
         async def step():
             call = self._report("step", label)
-            await asyncio.sleep(spec["takes"])
+            with self._taking_a_place(call, spec):
+                await asyncio.sleep(spec["takes"])
             return f"value-{call.tick}"
 
         async def effect(handle):
@@ -128,6 +132,20 @@ class Performer:
             timeout=spec["timeout"],
             limit=limit,
         )
+
+    @contextmanager
+    def _taking_a_place(self, call, spec):
+        """Workers that are cut off may each use the limit's one place, but none may use two."""
+        history, run = self._world.history, self._run
+        limited = spec.get("limit") == "places" and run.level > 1
+        inside = history.placed.setdefault(run.process, []) if limited else []
+        if others := [each.name for each in inside if each.run.ended == NEVER]:
+            history.breach("limit exceeded", f"{run.process} runs {call.name} beside {others}.")
+        inside.append(call)
+        try:
+            yield
+        finally:
+            inside.remove(call)
 
     def _report(self, role, label, token=None, key=None, seen=()):
         history = self._world.history

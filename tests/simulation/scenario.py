@@ -111,7 +111,8 @@ def choose(seed):
         timers=dice.random() < 0.3 and level > 1,
         trees=dice.random() < 0.35,
     )
-    return _with_growth(_with_store(settings))
+    crowded = storm and level > 1 and settings.dice("crowd").random() < 0.1
+    return _with_growth(_with_store(replace(settings, crowded=crowded)))
 
 
 def _with_growth(settings):

@@ -72,6 +72,8 @@ class Settings:
     """Whether sessions are erased and keys rotated."""
     growths: tuple[int, ...] = ()
     """The counts of partitions that the pool grows to."""
+    crowded: bool = False
+    """Many turns want a limit's one place, so that a worker that goes leaves several parked."""
     grows: bool = False
     level: int = 2
     """The pool's format level at first."""

@@ -7,13 +7,15 @@ import time
 
 from agent import gate, note
 
-from drainline import Limit, Pool
+from drainline import Limit, Pool, RetryAfter
 
 pool = Pool(os.environ["TEST_POOL"], concurrency=4, tenant=lambda session: session.split("-")[0])
 gpu = Limit("gpu", concurrency=2)
 
 
 async def render(session):
+    if session == "refused":
+        raise RetryAfter("1d")
     began = time.time()
     await asyncio.sleep(0.05)
     note("rendered", began=began, ended=time.time())

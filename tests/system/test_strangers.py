@@ -4,6 +4,7 @@ import asyncio
 
 from drainline import Operator, Transcript
 from drainline.protocol.entries import Claim, Release, Relieve, Start, Yield
+from drainline.protocol.quotas.shares import LAPSE_MS
 from drainline.verify import verify
 from tests.system.deployment import eventually
 
@@ -72,3 +73,27 @@ async def test_an_owner_serves_until_its_successor_has_loaded_and_a_limit_is_sha
     assert story[-5:] == [Yield, Start, Relieve, Release, Claim]
     assert [entry for entry in entries if isinstance(entry, Claim)][-1].fenced is None
     assert (await verify(pool.log, pool.pool)).violations == []
+
+
+async def test_a_successor_keeps_to_the_limit_that_its_inherited_turns_have_parked_for(deploy):
+    pool = await deploy(partitions=1)
+    client = pool.client
+    w1 = await pool.worker("w1", agent=AGENT)
+
+    async def parked(count):
+        async def reached():
+            return len(await client.turns(outcome="waiting")) == count
+
+        await eventually(reached, f"{count} parked turns")
+
+    await client.submit("refused", {"render": 1})
+    await parked(1)
+    sent = [await client.submit(f"t{n}-0", {"render": 1}) for n in range(8)]
+    await parked(9)
+    w1.kill()
+    await asyncio.sleep(LAPSE_MS / 1000)  # Or the successor would heed its pause.
+    await pool.worker("w2", agent=AGENT)
+    await asyncio.gather(*(each.result("90s") for each in sent))
+    calls = pool.notes("rendered")
+    assert len(calls) == 8
+    assert max(sum(c["began"] <= at["began"] < c["ended"] for c in calls) for at in calls) <= 2

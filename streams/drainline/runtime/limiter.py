@@ -47,7 +47,8 @@ class Limiter:
     def join(self, name: str, terms: Terms, session: str, ticket: Ticket) -> float:
         """About how many ms the call will wait, unless its ticket has a permit already."""
         gate = self._gate(name)
-        gate.terms = terms
+        for woken in gate.learn(terms):
+            self._saved_at.pop((name, woken), None)
         self._forget(name, session)
         gate.join(session, ticket, self._context.clock.now())
         self._advance(name)

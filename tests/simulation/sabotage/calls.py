@@ -170,7 +170,7 @@ def copy_of_a_signal_is_delivered(patch):
     wrap(patch, requests, "deliver", lambda real, *given: real(*given[:-1]))
 
 
-@caught_as("signal ignored", seed=1070, plans=0.9, concurrency=1, skew_ms=0)
+@caught_as("signal ignored", seed=1234, plans=0.9, concurrency=1, skew_ms=0)
 def wait_times_out_past_unread_input(patch):
     patch.setattr(Deadlines, "_read_input", lambda _: ())
 

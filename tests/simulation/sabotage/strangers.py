@@ -13,6 +13,7 @@ from drainline.protocol.engine.roles import Role
 from drainline.protocol.entries import Yield
 from drainline.protocol.line import Line
 from drainline.protocol.policy import Policy
+from drainline.protocol.quotas.gate import Gate
 from drainline.runtime.limiter import Limiter
 from drainline.wire import snapshots
 from tests.simulation.sabotage.registry import caught_as
@@ -78,7 +79,7 @@ def owner_answers_from_an_old_fold(patch):
     patch.setattr(Replies, "_catch_up", lambda self: ())
 
 
-@caught_as("dirty read", seed=58, weather="storm", reads=True, level=2)
+@caught_as("dirty read", seed=8, weather="storm", reads=True, level=2)
 def answer_precedes_its_commit(patch):
     patch.setattr(Commits, "settled", lambda *_: ())
 
@@ -95,6 +96,15 @@ def unread_turn_is_unknown(patch):
 @caught_as("never finished", seed=3, plans=0.9, level=2)
 def nobody_wakes_a_limited_turn(patch):
     patch.setattr(Limiter, "_rouse", lambda *_: None)
+
+
+@caught_as("limit exceeded", seed=1317, crowded=True)
+def waking_a_turn_gives_it_a_permit(patch):
+    def learn(self, terms):
+        self.terms = terms
+        return []
+
+    patch.setattr(Gate, "learn", learn)
 
 
 @caught_as("verify: snapshot", seed=1, level=2)

@@ -77,6 +77,18 @@ class Gate:
         concurrency = self.terms.concurrency if self.terms else None
         return Usage(demand, self._held, waiting, self._granted, paused_ms, concurrency)
 
+    def learn(self, terms: Terms) -> list[str]:
+        """Permits that were saved before any terms were known only served to wake their turns.
+
+        Those go back to the head of the line, and their sessions are returned.
+        """
+        woken = list(self.saved) if self.terms is None else []
+        for session in woken:
+            self.take_back(session, returns=True)
+            self.expect(session, self._at)
+        self.terms = terms
+        return woken
+
     def join(self, session: str, ticket: Ticket, now: int) -> None:
         self._last_cost = ticket.cost
         if permit := self.saved.pop(session, None):
