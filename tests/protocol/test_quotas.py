@@ -1,7 +1,7 @@
 """Splitting a limit, and passing its gate, on a clock that the test sets."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from drainline.protocol.quotas.gate import Gate, Terms, Ticket
@@ -62,6 +62,37 @@ def test_turns_that_parked_elsewhere_keep_to_the_terms_in_whatever_order_they_ca
         list(gate.grant())
     passed = [number for number, ticket in enumerate(tickets) if ticket.permit]
     assert passed == sorted(order)[: terms.concurrency or 1]
+
+
+@given(
+    st.sampled_from([Terms(1000, 60_000, None), Terms(1000, 1000, None), Terms(1000, 1000, 3)]),
+    st.lists(st.sampled_from([0, 1, 100, 500]), min_size=1, max_size=40),
+)
+@example(Terms(1000, 60_000, None), [1] * 12 + [500] * 20)
+@example(Terms(1000, 1000, None), [100] * 30)
+def test_turns_that_parked_elsewhere_all_pass_and_never_in_a_burst(terms, costs):
+    gate, spent, now = Gate("w", str), [], 0
+    for number in range(len(costs)):
+        gate.expect(str(number), 0)
+
+    def passes(session, ticket):
+        spent.append((now, ticket.cost))
+        gate.leave(session, ticket, parks=False)
+
+    while len(spent) < len(costs):
+        assert now < 30 * terms.period_ms
+        gate.share(now, [], heard=None)
+        while granted := list(gate.grant()):
+            for session, ticket in granted:
+                if ticket is None:
+                    gate.learn(terms)
+                    gate.join(session, ticket := Ticket(costs[int(session)], bool), now)
+                if ticket.permit:
+                    passes(session, ticket)
+            gate.share(now, [], heard=None)
+        now += terms.period_ms // 20
+    for at, _ in spent:
+        assert sum(cost for when, cost in spent if when == at) <= terms.amount / 20 + max(costs)
 
 
 def calls_of(terms, arrivals, until, tick=10):

@@ -483,11 +483,12 @@ async def test_a_worker_that_inherits_parked_turns_keeps_to_their_places(serve, 
         await turn.step("work", work, turn.session, limit=limit)
 
     mem = await serve(handle)
-    await mem.client.submit("refused", None)
+    refused = await mem.client.submit("refused", None)
     await until_parked(mem.client, 1)
     sent = [await mem.client.submit(f"s{number}", None) for number in range(turns)]
     await until_parked(mem.client, 1 + turns)
-    await mem.advance("1m")
-    await mem.crash()  # The pause ends with the worker.
+    await refused.cancel()  # Or its call could be the one that states the terms.
+    await mem.crash()
+    await mem.advance("2d")
     await asyncio.gather(*(each.result("20s") for each in sent))
     assert crowds == [1] * turns

@@ -91,6 +91,10 @@ class Gate:
 
     def join(self, session: str, ticket: Ticket, now: int) -> None:
         self._last_cost = ticket.cost
+        # The cost of a turn that parked elsewhere was a guess, and the rate may be used up by now.
+        saved = self.saved.get(session)
+        if saved and saved.cost < ticket.cost and self._owed - saved.cost > self._burst:
+            self.take_back(session, returns=True)
         if permit := self.saved.pop(session, None):
             self._spend(ticket.cost - permit.cost)
             permit.cost, ticket.permit = ticket.cost, permit
