@@ -11,6 +11,10 @@ from tests.system.deployment import eventually
 AGENT = "shared:pool"
 
 
+def most_at_once(calls):
+    return max(sum(c["began"] <= at["began"] < c["ended"] for c in calls) for at in calls)
+
+
 async def test_a_backlog_holds_up_no_cancel_signal_or_stranger_and_survives_a_kill(deploy):
     pool = await deploy(partitions=1)
     client = pool.client
@@ -58,7 +62,7 @@ async def test_an_owner_serves_until_its_successor_has_loaded_and_a_limit_is_sha
     done = await asyncio.gather(*(client.ask(f"t{n}-0", {"render": 1}) for n in range(30)))
     assert {(each.outcome, each.worker) for each in done} == {("completed", w) for w in owners}
     calls = pool.notes("rendered")
-    assert max(sum(c["began"] <= at["began"] < c["ended"] for c in calls) for at in calls) == 2
+    assert most_at_once(calls) == 2
 
     partition = owners.index("w1")
     async with Operator.on_log(pool.log, pool.pool) as operator:
@@ -96,4 +100,4 @@ async def test_a_successor_keeps_to_the_limit_that_its_inherited_turns_have_park
     await asyncio.gather(*(each.result("90s") for each in sent))
     calls = pool.notes("rendered")
     assert len(calls) == 8
-    assert max(sum(c["began"] <= at["began"] < c["ended"] for c in calls) for at in calls) <= 2
+    assert most_at_once(calls) <= 2
