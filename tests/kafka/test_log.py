@@ -11,6 +11,7 @@ from unittest.mock import ANY, AsyncMock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
 
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog, admin, settings
@@ -22,6 +23,24 @@ from tests.support.proxy import LIST_OFFSETS, METADATA, PRODUCE, dead_address
 async def test_a_topic_is_described_and_never_created(log, names, topic):
     assert await log.topic(topic) == TopicInfo(2, MAX_RECORD, id=ANY)
     assert [await log.topic(names.journal) for _ in range(2)] == [None, None]
+
+
+async def test_a_topic_that_is_deleted_while_it_is_described_is_missing(
+    bootstrap, log, names, topic, monkeypatch
+):
+    configs, other = log.admin().configs, AdminClient({"bootstrap.servers": bootstrap})
+    await log.admin().create(names.journal, admin.Layout(1, 1), {})
+
+    async def too_late(topics):
+        monkeypatch.undo()
+        await asyncio.to_thread(other.delete_topics([topic])[topic].result)
+        while not await log.admin().lacks(topic):
+            await asyncio.sleep(0.02)
+        return await configs(topics)
+
+    monkeypatch.setattr(log.admin(), "configs", too_late)
+    assert await log.topic(topic) is None
+    assert list(await configs([topic, names.journal])) == [names.journal]
 
 
 async def test_a_new_topic_is_awaited_for_longer_than_a_missing_one(log, names, monkeypatch):

@@ -25,6 +25,7 @@ from confluent_kafka.admin import (
 )
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+from drainline.errors import ClusterError
 from drainline.kafka import settings
 from drainline.kafka.connection import Connection
 from drainline.kafka.link import FORBIDDEN, MISSING, TRANSIENT, Link, cause, describe
@@ -155,13 +156,22 @@ class Admin:
         return [(member.client_id, member.host.lstrip("/")) for member in found]
 
     async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
-        """A topic whose configuration this principal may not see is left out."""
+        """A topic is left out if it is gone, or this principal may not see its configuration."""
         resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
-        answers = await self._ask(
-            f"read the configuration of {', '.join(topics)}",
-            lambda c: c.describe_configs(resources, request_timeout=_ATTEMPT),
-            omit=FORBIDDEN | UNSUPPORTED,
-        )
+        try:
+            answers = await self._ask(
+                f"read the configuration of {', '.join(topics)}",
+                lambda c: c.describe_configs(resources, request_timeout=_ATTEMPT),
+                omit=FORBIDDEN | UNSUPPORTED,
+            )
+        except Unavailable:
+            raise
+        except ClusterError:
+            # Only now, because the first denial may be from a broker that has yet to hear of it.
+            left = [topic for topic in topics if not await self.lacks(topic)]
+            if len(left) == len(topics):
+                raise
+            return await self.configs(left) if left else {}
         return {resource.name: _shown(entries) for resource, entries in answers.items()}
 
     async def broker_config(self) -> dict[str, str]:

@@ -96,6 +96,8 @@ class KafkaLog:
         if layout is None:
             return None
         config = (await self.admin().configs([name])).get(name, {})
+        if not config and await self.admin().lacks(name):
+            return None  # Deleted between the two questions.
         limit = config.get("max.message.bytes")
         return TopicInfo(
             layout.partitions,
