@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from drainline import DrainlineError, InvalidInput, Pool, TurnFailed
 from drainline.ports import Outgoing
 from drainline.protocol import limits
+from drainline.protocol.engine.engine import UNWIND_MS
 from drainline.testing import MemoryPool
 
 
@@ -158,6 +160,31 @@ async def test_a_handler_that_will_not_stop_does_not_block_its_session():
         )
         release.set()
         assert (await mem.client.session("s")).state == {}
+
+
+async def test_a_stall_of_the_worker_does_not_use_up_a_handlers_time_to_stop():
+    seen = []
+
+    async def blocks_when_cancelled():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            time.sleep(1.1 * UNWIND_MS / 1000)
+
+    async def handler(turn):
+        try:
+            if turn.input == "slow":
+                await asyncio.gather(blocks_when_cancelled())
+        finally:
+            for _ in range(50 * (turn.input == "slow")):
+                await asyncio.sleep(0)
+            seen.append(turn.input)
+
+    async with MemoryPool(pool_of(handler, turn_timeout="1m")) as mem:
+        _, after = [await mem.client.submit("s", x) for x in ("slow", "next")]
+        await mem.advance("1m")
+        await after.result()
+    assert seen == ["slow", "next"]
 
 
 async def test_a_queued_turn_expires_while_its_session_is_busy():

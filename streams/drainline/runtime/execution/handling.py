@@ -168,7 +168,9 @@ class Handling:
 
     def _cancel(self) -> None:
         if not self._stopped and not self._ended:
-            self._set_timer(UNWIND_MS, self._give_up)
+            # In halves, so that a stall of the process cannot use it all before the handler hears.
+            half = UNWIND_MS // 2
+            self._set_timer(half, lambda: self._set_timer(half, self._give_up))
             self.task.cancel()
             if self._runner is not None:
                 self._close(self._runner.activity)
