@@ -1,6 +1,7 @@
 import asyncio
 
 from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
 
 from drainline.ports import Outgoing
 from drainline.reading.scan import open_reader, scan
@@ -16,6 +17,15 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.01)
+
+
+async def delete_topic(bootstrap, log, topic):
+    """Return when `log` too finds it gone."""
+    admin = AdminClient({"bootstrap.servers": bootstrap})
+    await asyncio.to_thread(admin.delete_topics([topic])[topic].result)
+    async with asyncio.timeout(60):
+        while await log.topic(topic):
+            await asyncio.sleep(0.02)
 
 
 async def read_to(feed, end):

@@ -11,12 +11,11 @@ from unittest.mock import ANY, AsyncMock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
 
 from drainline.errors import ClusterError
 from drainline.kafka import Connection, KafkaLog, admin, settings
 from drainline.ports import Extent, Outgoing, TopicInfo, Unavailable, WriterEnded
-from tests.kafka.common import MAX_RECORD, committed, read_to, records, until
+from tests.kafka.common import MAX_RECORD, committed, delete_topic, read_to, records, until
 from tests.support.proxy import LIST_OFFSETS, METADATA, PRODUCE, dead_address
 
 
@@ -28,14 +27,12 @@ async def test_a_topic_is_described_and_never_created(log, names, topic):
 async def test_a_topic_that_is_deleted_while_it_is_described_is_missing(
     bootstrap, log, names, topic, monkeypatch
 ):
-    configs, other = log.admin().configs, AdminClient({"bootstrap.servers": bootstrap})
+    configs = log.admin().configs
     await log.admin().create(names.journal, admin.Layout(1, 1), {})
 
     async def too_late(topics):
         monkeypatch.undo()
-        await asyncio.to_thread(other.delete_topics([topic])[topic].result)
-        while not await log.admin().lacks(topic):
-            await asyncio.sleep(0.02)
+        await delete_topic(bootstrap, log, topic)
         return await configs(topics)
 
     monkeypatch.setattr(log.admin(), "configs", too_late)

@@ -14,15 +14,7 @@ from drainline.authoring.limit import asked_pause_ms
 from drainline.testing import MemoryPool
 from drainline.verify import verify
 from tests.support.levels import OldPool
-from tests.support.memory_site import eventually, open_site
-
-
-async def until_parked(client, count):
-    async def parked():
-        rows = await client.turns(outcome="waiting")
-        return len(rows) == count and rows
-
-    return await eventually(parked)
+from tests.support.memory_site import eventually, open_site, until_parked
 
 
 def too_many(headers):

@@ -32,6 +32,14 @@ async def eventually(check):
     return found
 
 
+async def until_parked(client, count):
+    async def parked():
+        rows = await client.turns(outcome="waiting")
+        return len(rows) == count and rows
+
+    return await eventually(parked)
+
+
 class Line(MemoryLog):
     """A connection that can be frozen, and that notes the topics read through it."""
 

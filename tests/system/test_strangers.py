@@ -6,6 +6,7 @@ from drainline import Operator, Transcript
 from drainline.protocol.entries import Claim, Release, Relieve, Start, Yield
 from drainline.protocol.quotas.shares import LAPSE_MS
 from drainline.verify import verify
+from tests.support.memory_site import until_parked
 from tests.system.deployment import eventually
 
 AGENT = "shared:pool"
@@ -83,17 +84,10 @@ async def test_a_successor_keeps_to_the_limit_that_its_inherited_turns_have_park
     pool = await deploy(partitions=1)
     client = pool.client
     w1 = await pool.worker("w1", agent=AGENT)
-
-    async def parked(count):
-        async def reached():
-            return len(await client.turns(outcome="waiting")) == count
-
-        await eventually(reached, f"{count} parked turns")
-
     await client.submit("refused", {"render": 1})
-    await parked(1)
+    await until_parked(client, 1)
     sent = [await client.submit(f"t{n}-0", {"render": 1}) for n in range(8)]
-    await parked(9)
+    await until_parked(client, 9)
     w1.kill()
     await asyncio.sleep(LAPSE_MS / 1000)  # Or the successor would heed its pause.
     await pool.worker("w2", agent=AGENT)

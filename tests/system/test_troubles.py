@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient
 
 from drainline import Pool
 from drainline.broker import java_command
@@ -23,6 +22,7 @@ from drainline.protocol.control.commands import Command
 from drainline.reading.control import open_control
 from drainline.verify import verify
 from drainline.worker import run_worker, topics
+from tests.kafka.common import delete_topic
 from tests.support.disk import fill_disk
 from tests.support.proxy import LIST_OFFSETS, Proxy
 from tests.system.deployment import PATIENCE, eventually
@@ -46,18 +46,8 @@ async def worker_here(pool, address=None):
         await asyncio.wait([task])
 
 
-async def delete(pool, topic):
-    admin = AdminClient({"bootstrap.servers": pool.bootstrap})
-    await asyncio.to_thread(admin.delete_topics([topic])[topic].result)
-
-    async def gone():
-        return await pool.log.topic(topic) is None
-
-    await eventually(gone, f"{topic} to go")
-
-
 async def recreate(pool, topic):
-    await delete(pool, topic)
+    await delete_topic(pool.bootstrap, pool.log, topic)
     await pool.log.admin().create(topic, Layout(1, 1), {})
     await eventually(lambda: pool.log.topic(topic), f"{topic} to be back")
 
@@ -109,7 +99,7 @@ async def test_init_does_not_paper_over_lost_history(deploy, topic):
     pool = await deploy(1)
     async with worker_here(pool):
         await pool.client.ask("s", "first")
-    await delete(pool, name := getattr(pool.names, topic))
+    await delete_topic(pool.bootstrap, pool.log, name := getattr(pool.names, topic))
     with pytest.raises(ClusterError, match=rf"{name} was deleted.*another name"):
         await init_pool(Connection(pool.bootstrap), pool.pool)
 

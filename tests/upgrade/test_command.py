@@ -8,7 +8,6 @@ import signal
 from contextlib import AsyncExitStack
 
 import pytest
-from confluent_kafka.admin import AdminClient
 from typer.testing import CliRunner
 
 from drainline import Operator
@@ -23,7 +22,7 @@ from drainline.protocol.entries import Image
 from drainline.reading.control import Control, open_control
 from drainline.wire import definitions, exports, topics
 from drainline.wire.names import Names
-from tests.system.deployment import eventually
+from tests.kafka.common import delete_topic
 from tests.upgrade.rig import HERE, NEWER, Site, ended, open_site
 
 ADDED = """
@@ -143,16 +142,10 @@ async def test_the_upgrade_does_not_replace_a_deleted_journal(site):
     async with open_control(site.log, site.names) as control:
         turns, journal = [await site.log.topic(t) for t in (site.names.turns, site.names.journal)]
         await control.send(Command("bind", turns_id=turns.id, journal_id=journal.id))
-    admin = AdminClient({"bootstrap.servers": site.bootstrap})
-    await asyncio.to_thread(admin.delete_topics([site.names.journal])[site.names.journal].result)
-
-    async def gone():
-        return not await site.log.admin().layouts([site.names.journal])
-
-    await eventually(gone, "the deletion")
+    await delete_topic(site.bootstrap, site.log, site.names.journal)
     with pytest.raises(ClusterError, match="journal was deleted"):
         await upgrade_pool(site.connection, site.pool, by="ann")
-    assert await gone()
+    assert not await site.log.admin().layouts([site.names.journal])
 
 
 @pytest.mark.slow
