@@ -1,10 +1,15 @@
 import pytest
 
-from drainline.kafka import Connection, KafkaLog
+from drainline.kafka import Connection, KafkaLog, settings
 from drainline.kafka.admin import Layout
 from drainline.wire.names import Names
 from tests.kafka.common import MAX_RECORD
 from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def short_patience(monkeypatch):
+    monkeypatch.setattr(settings, "PATIENCE", 2.0)
 
 
 @pytest.fixture

@@ -141,11 +141,6 @@ def every_call(log, names):
     ]
 
 
-@pytest.fixture
-def short_patience(monkeypatch):
-    monkeypatch.setattr(settings, "PATIENCE", 2.0)
-
-
 @pytest.mark.parametrize("silent", [False, True])
 async def test_an_unreachable_broker_is_one_line(short_patience, capfd, caplog, names, silent):
     with dead_address(silent=silent) as address:

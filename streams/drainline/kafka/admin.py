@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,6 +37,8 @@ T = TypeVar("T")
 Request = Callable[[AdminClient], Mapping[K, Future[Any]]]
 
 _ATTEMPT = 4.0
+_LONGEST = 3600
+"""The longest timeout that librdkafka takes for a request."""
 _FIRST_CONTACT = 2.0
 """Seconds to keep trying a cluster that refuses connections and has never answered."""
 _PROPAGATION = 3.0
@@ -69,7 +71,7 @@ class Admin:
     """Any number of requests can be in flight. Each is retried for as long as that may help."""
 
     def __init__(self, connection: Connection) -> None:
-        self._properties = settings.admin(connection.properties)
+        self._connection = connection
         self._link = Link(connection.bootstrap)
         self._reached = False
         self._new_until: dict[str, float] = {}
@@ -136,24 +138,43 @@ class Admin:
 
     async def may_join(self, group: str) -> bool:
         """False if the cluster says that it would refuse. The group need not exist."""
-        answers = await self._ask(
-            f"describe the group {group}",
-            lambda c: c.describe_consumer_groups(
-                [group], include_authorized_operations=True, request_timeout=_ATTEMPT
-            ),
-            omit=FORBIDDEN,
-        )
+        answers = await self._describe_group(group, FORBIDDEN, with_rights=True)
         return bool(answers) and not _missing(answers[group].authorized_operations, ["Read"])
 
     async def members(self, group: str) -> list[tuple[str, str]]:
         """The client id and the host of each. The group need not exist."""
-        answers = await self._ask(
-            f"describe the group {group}",
-            lambda c: c.describe_consumer_groups([group], request_timeout=_ATTEMPT),
-            omit={KafkaError.GROUP_ID_NOT_FOUND},
-        )
+        answers = await self._describe_group(group, {KafkaError.GROUP_ID_NOT_FOUND})
         found = answers[group].members if answers else []
         return [(member.client_id, member.host.lstrip("/")) for member in found]
+
+    async def _describe_group(
+        self, group: str, omit: Collection[int], with_rights: bool = False
+    ) -> dict[str, Any]:
+        """librdkafka aborts the process if it finds the coordinator for a request that timed out.
+
+        So attempts are timed here, on a client of their own, which takes those given up with it.
+        """
+
+        def request(client: AdminClient) -> Mapping[str, Future[Any]]:
+            return client.describe_consumer_groups(
+                [group], include_authorized_operations=with_rights, request_timeout=_LONGEST
+            )
+
+        async def attempt(began: float) -> dict[str, Any]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ATTEMPT):
+                    return await own._attempt(request, began, omit)
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+        if self.thread.error is not None:
+            raise self.thread.error
+        own = Admin(self._connection)
+        own._reached = self._reached
+        own.thread.start()
+        try:
+            return await own._retry(f"describe the group {group}", attempt)
+        finally:
+            await own.thread.close()
 
     async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]]:
         """A topic is left out if it is gone, or this principal may not see its configuration."""
@@ -403,7 +424,8 @@ class Admin:
                 raise self._link.silence()
 
     def _run(self) -> None:
-        with self._link.open(AdminClient, self._properties) as self._client:
+        properties = settings.admin(self._connection.properties)
+        with self._link.open(AdminClient, properties) as self._client:
             while not self.thread.stopping:
                 self.thread.serve(0.25)
                 self._client.poll(0)
