@@ -9,6 +9,7 @@ import time
 import pytest
 
 from drainline.ports import Unavailable
+from tests.kafka.common import until
 from tests.support.proxy import FIND_COORDINATOR
 
 ASKER = """
@@ -47,19 +48,16 @@ async def test_a_coordinator_that_is_found_after_an_attempt_has_ended_answers(
     assert len(asked) > 1
 
 
-def admin_threads():
-    return {each for each in threading.enumerate() if each.name == "drainline-admin"}
-
-
 async def test_a_question_that_is_given_up_leaves_no_client_behind(
     short_patience, proxy, proxied, names
 ):
     """Its request would time out in the end, and the coordinator could then still be found."""
     await proxied.admin().require_contact()
-    before = admin_threads()
+    before = set(threading.enumerate())
     proxy.cut()
     with pytest.raises(Unavailable):
         await proxied.admin().members(names.pool)
-    for thread in admin_threads() - before:
-        await asyncio.to_thread(thread.join, 30)
-        assert not thread.is_alive()
+    async with asyncio.timeout(30):
+        await until(
+            lambda: all(t in before for t in threading.enumerate() if "drainline" in t.name)
+        )
