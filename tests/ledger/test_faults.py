@@ -6,8 +6,11 @@ import shutil
 import signal
 from contextlib import asynccontextmanager
 
+import pytest
 from aiokafka.consumer.fetcher import Fetcher
 
+from drainline.ledger import driver, service
+from drainline.ledger.outlet import Outlet
 from drainline.protocol import entries as e
 from tests.ledger.rig import PARTITIONS, PATIENCE, admit, claim, finish, until
 
@@ -82,15 +85,21 @@ async def test_two_ledgers_share_the_partitions_and_a_thawed_one_is_never_wrong(
     assert "Restarting" not in a.output + b.output
 
 
-async def test_a_consumer_that_stops_fetching_is_replaced(rig, monkeypatch, caplog):
-    plan, failures = Fetcher._get_actions_per_node, []
+@pytest.fixture
+def failures(monkeypatch):
+    """An error that is put here ends the consumer's fetching."""
+    plan, errors = Fetcher._get_actions_per_node, []
 
     def failing(fetcher, assignment):
-        if failures:
-            raise failures.pop()
+        if errors:
+            raise errors.pop()
         return plan(fetcher, assignment)
 
     monkeypatch.setattr(Fetcher, "_get_actions_per_node", failing)
+    return errors
+
+
+async def test_a_consumer_that_stops_fetching_is_replaced(rig, failures, caplog):
     async with rig.running():
         await rig.stored(0, await rig.write(0, claim()))
         failures.append(AssertionError("a bug in the client"))
@@ -100,3 +109,46 @@ async def test_a_consumer_that_stops_fetching_is_replaced(rig, monkeypatch, capl
     await rig.assert_never_wrong()
     [restart] = [message for message in caplog.messages if "Restarting" in message]
     assert "a bug in the client" in restart
+
+
+@pytest.mark.parametrize("step", [(Outlet, "flush"), (driver.App, "stop")], ids=["flush", "stop"])
+@pytest.mark.parametrize("interruption", ["growth", "signal"])
+async def test_a_failed_app_is_stopped_whatever_comes_meanwhile(
+    rig, failures, monkeypatch, tmp_path, step, interruption
+):
+    """Left running, it would keep its place in the group and the locks of its table."""
+    stop, grown, original, slowed = asyncio.Event(), asyncio.Event(), getattr(*step), []
+
+    async def outgrown(control, width):
+        await grown.wait()
+        grown.clear()
+
+    async def interrupted(self):
+        if not slowed:
+            slowed.append(self)
+            (grown if interruption == "growth" else stop).set()
+            await asyncio.sleep(0.5)
+        await original(self)
+
+    async def members():
+        return len(await rig.log.admin().members(rig.names.ledger_group))
+
+    monkeypatch.setattr(service, "_outgrown", outgrown)
+    monkeypatch.setattr(*step, interrupted)
+    async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as group:
+        ledger = group.create_task(rig.run(tmp_path / "data", stop))
+        await rig.stored(0, await rig.write(0, claim()))
+        failures.append(AssertionError("a bug in the client"))
+        await until(lambda: slowed)
+        if interruption == "signal":
+            await ledger
+            assert await members() == 0
+            stop.clear()
+            group.create_task(rig.run(tmp_path / "data", stop))
+        async with load(rig):
+            await rig.stored(0, 10)
+            await rig.stored(1, 10)
+        assert await members() == 1
+        stop.set()
+    assert await members() == 0
+    await rig.assert_never_wrong()

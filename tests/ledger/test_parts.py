@@ -7,7 +7,7 @@ import pytest
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 
 from drainline.errors import InvalidInput
-from drainline.ledger import outlet
+from drainline.ledger import driver, outlet
 from drainline.ledger.directory import claim_directory
 from drainline.ledger.security import credentials
 from drainline.ports import Unavailable
@@ -34,6 +34,19 @@ async def test_an_outlet_retries_with_the_newest_value_and_skips_the_rest(monkey
     task.cancel()
     await out.flush()
     assert attempts == [b"1", b"2", b"4"]
+
+
+async def test_a_rebalance_that_outlives_its_app_takes_no_lock_from_the_next(tmp_path):
+    old, new = (
+        driver.App("ledger", env={}, store="rocksdb://", datadir=str(tmp_path)).Table("partitions")
+        for _ in range(2)
+    )
+    with driver.own_databases(old):
+        assert driver.read_table(old, 0, b"key") is None
+    with pytest.raises(RuntimeError, match="has stopped"):
+        driver.read_table(old, 1, b"key")
+    with driver.own_databases(new):
+        assert [driver.read_table(new, partition, b"key") for partition in (0, 1)] == [None, None]
 
 
 def test_a_recreated_pool_gets_a_directory_of_its_own(tmp_path):

@@ -120,25 +120,27 @@ class Ledger:
 
     async def run(self, on_joined: Callable[[], None]) -> None:
         """Run until cancelled, or until an error."""
-        app = self._app
-        app.finalize()
-        close_databases = driver.track_databases(self._table)
-        starting = asyncio.create_task(app.start())
-        try:
-            await self._watch(starting, on_joined)
-        finally:
-            outlets = [outlet for p in list(self._folds) for outlet in self._drop(p)]
-            # The next owner folds the same journal, so giving up here loses nothing.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_GOODBYE):
-                    await asyncio.gather(*(o.flush() for o in outlets), return_exceptions=True)
-            await asyncio.wait([starting], timeout=0 if self.joined else _GOODBYE)
-            stopping = asyncio.create_task(app.stop())
-            await asyncio.wait([stopping], timeout=_SHUTDOWN)
-            for task in (starting, stopping):
-                task.cancel()
-            await asyncio.gather(starting, stopping, return_exceptions=True)
-            close_databases()
+        self._app.finalize()
+        with driver.own_databases(self._table):
+            starting = asyncio.create_task(self._app.start())
+            try:
+                await self._watch(starting, on_joined)
+            finally:
+                # An app that is left running keeps its place in the group, and its table's locks.
+                await _to_the_end(self._stop(starting))
+
+    async def _stop(self, starting: asyncio.Task[None]) -> None:
+        outlets = [outlet for p in list(self._folds) for outlet in self._drop(p)]
+        # The next owner folds the same journal, so giving up here loses nothing.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE):
+                await asyncio.gather(*(o.flush() for o in outlets), return_exceptions=True)
+        await asyncio.wait([starting], timeout=0 if self.joined else _GOODBYE)
+        stopping = asyncio.create_task(self._app.stop())
+        await asyncio.wait([stopping], timeout=_SHUTDOWN)
+        for task in (starting, stopping):
+            task.cancel()
+        await asyncio.gather(starting, stopping, return_exceptions=True)
 
     async def _watch(self, starting: asyncio.Task[None], on_joined: Callable[[], None]) -> None:
         app, stalled = self._app, 0.0
@@ -273,6 +275,19 @@ class Ledger:
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
         return task
+
+
+async def _to_the_end(work: Coroutine[None, None, None]) -> None:
+    """Put off any cancellation until the work is done."""
+    task, cancelled = asyncio.create_task(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    task.result()
+    if cancelled is not None:
+        raise cancelled
 
 
 def may_heal(error: BaseException | None) -> bool:

@@ -8,8 +8,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import faust
@@ -249,15 +249,19 @@ def span_of(event: EventT[Any]) -> Span:
     return span
 
 
-def track_databases(table: TableT[bytes, bytes]) -> Callable[[], None]:
-    """Returns what closes them all. Faust leaves that to the garbage collector, so that any stray
-    reference to one keeps its lock from the next app.
+@contextmanager
+def own_databases(table: TableT[bytes, bytes]) -> Iterator[None]:
+    """Close them all after the block, for good. Faust leaves that to the garbage collector, so
+    that a stray reference, or a rebalance that outlives the app, keeps a lock from the next app.
     """
 
     def reopen(partition: int) -> Any:
         close([each for each in opened if each not in store._dbs])
         opened[partition] = open_one(partition)
         return opened[partition]
+
+    def refuse(partition: int) -> Any:
+        raise RuntimeError(f"Partition {partition} belongs to an app that has stopped.")
 
     def close(partitions: list[int]) -> None:
         for partition in partitions:
@@ -267,7 +271,11 @@ def track_databases(table: TableT[bytes, bytes]) -> Callable[[], None]:
     store: Any = table.data
     opened: dict[int, Any] = {}
     open_one, store._open_for_partition = store._open_for_partition, reopen
-    return lambda: close(list(opened))
+    try:
+        yield
+    finally:
+        store._open_for_partition = refuse
+        close(list(opened))
 
 
 def read_table(table: TableT[bytes, bytes], partition: int, key: bytes) -> bytes | None:
