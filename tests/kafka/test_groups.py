@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from drainline.errors import ClusterError
 from drainline.ports import Unavailable
 from tests.kafka.common import until
 from tests.support.proxy import FIND_COORDINATOR
@@ -61,3 +62,13 @@ async def test_a_question_that_is_given_up_leaves_no_client_behind(
         await until(
             lambda: all(t in before for t in threading.enumerate() if "drainline" in t.name)
         )
+
+
+async def test_closing_the_log_ends_a_question_in_flight(proxy, proxied, names):
+    await proxied.admin().require_contact()
+    proxy.cut()
+    question = asyncio.create_task(proxied.admin().members(names.pool))
+    await asyncio.sleep(0.2)
+    await proxied.close()
+    with pytest.raises(ClusterError, match="was closed"):
+        await question

@@ -36,7 +36,7 @@ def lagging(monkeypatch):
         async def attempt(request, began, omit=()):
             return request(client)
 
-        made = admin.Admin(Connection.resolve("127.0.0.1:1", {}))
+        made = admin.Admin(Connection.resolve("127.0.0.1:1", {}), start=None)
         made._attempt = attempt
         return made
 

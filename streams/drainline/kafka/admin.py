@@ -70,8 +70,9 @@ class Layout(NamedTuple):
 class Admin:
     """Any number of requests can be in flight. Each is retried for as long as that may help."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, start: Callable[["Admin"], object]) -> None:
+        """`start` runs a further client, and closes it with this one at the latest."""
+        self._connection, self._start = connection, start
         self._link = Link(connection.bootstrap)
         self._reached = False
         self._new_until: dict[str, float] = {}
@@ -166,11 +167,9 @@ class Admin:
                     return await own._attempt(request, began, omit)
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
-        if self.thread.error is not None:
-            raise self.thread.error
-        own = Admin(self._connection)
+        own = Admin(self._connection, self._start)
         own._reached = self._reached
-        own.thread.start()
+        self._start(own)
         try:
             return await own._retry(f"describe the group {group}", attempt)
         finally:

@@ -88,7 +88,7 @@ class KafkaLog:
 
     def admin(self) -> Admin:
         if self._admin is None or self._admin.thread.stopping:
-            self._admin = self._start(Admin(self._connection))
+            self._admin = self._start(Admin(self._connection, self._start))
         return self._admin
 
     async def topic(self, name: str) -> TopicInfo | None:
