@@ -24,20 +24,20 @@ from drainline.wire.journal import decode_batch
 from drainline.wire.names import Names
 
 
-async def eventually(check):
+async def eventually(check, patience=30):
     """The first true result of an async function."""
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(patience):
         while not (found := await check()):
             await asyncio.sleep(0.005)
     return found
 
 
-async def until_parked(client, count):
+async def until_parked(client, count, patience=30):
     async def parked():
         rows = await client.turns(outcome="waiting")
         return len(rows) == count and rows
 
-    return await eventually(parked)
+    return await eventually(parked, patience)
 
 
 class Line(MemoryLog):

@@ -7,7 +7,7 @@ from drainline.protocol.entries import Claim, Release, Relieve, Start, Yield
 from drainline.protocol.quotas.shares import LAPSE_MS
 from drainline.verify import verify
 from tests.support.memory_site import until_parked
-from tests.system.deployment import eventually
+from tests.system.deployment import PATIENCE, eventually
 
 AGENT = "shared:pool"
 
@@ -85,9 +85,9 @@ async def test_a_successor_keeps_to_the_limit_that_its_inherited_turns_have_park
     client = pool.client
     w1 = await pool.worker("w1", agent=AGENT)
     await client.submit("refused", {"render": 1})
-    await until_parked(client, 1)
+    await until_parked(client, 1, PATIENCE)
     sent = [await client.submit(f"t{n}-0", {"render": 1}) for n in range(8)]
-    await until_parked(client, 9)
+    await until_parked(client, 9, PATIENCE)
     w1.kill()
     await asyncio.sleep(LAPSE_MS / 1000)  # Or the successor would heed its pause.
     await pool.worker("w2", agent=AGENT)
