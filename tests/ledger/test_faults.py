@@ -152,3 +152,23 @@ async def test_a_failed_app_is_stopped_whatever_comes_meanwhile(
         stop.set()
     assert await members() == 0
     await rig.assert_never_wrong()
+
+
+async def test_a_fold_that_loads_during_a_stop_is_not_left_publishing(rig, monkeypatch):
+    loading, stopping, stop_app = asyncio.Event(), asyncio.Event(), driver.App.stop
+
+    async def skip_ahead(log, names, state):
+        loading.set()
+        await stopping.wait()
+        return state
+
+    async def slow_stop(app):
+        stopping.set()
+        await asyncio.sleep(0.5)
+        await stop_app(app)
+
+    monkeypatch.setattr(service, "_skip_ahead", skip_ahead)
+    monkeypatch.setattr(driver.App, "stop", slow_stop)
+    async with asyncio.timeout(PATIENCE), rig.running():
+        await loading.wait()
+    assert "Outlet.run" not in {task.get_coro().__qualname__ for task in asyncio.all_tasks()}

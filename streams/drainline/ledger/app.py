@@ -95,6 +95,7 @@ class Ledger:
         self._schema_id, self.width = schema_id, width
         self._folds: dict[int, _Fold] = {}
         self._error: BaseException | None = None
+        self._stopping = False
         self._frontier_cadence = Cadence(0.05, share=0.05, longest=2.0)
         self._table_cadence = Cadence(0.5, share=0.02)
         self._app = app = _configure(names, access, directory)
@@ -130,6 +131,7 @@ class Ledger:
                 await _to_the_end(self._stop(starting))
 
     async def _stop(self, starting: asyncio.Task[None]) -> None:
+        self._stopping = True
         outlets = [outlet for p in list(self._folds) for outlet in self._drop(p)]
         # The next owner folds the same journal, so giving up here loses nothing.
         with suppress(TimeoutError):
@@ -209,7 +211,7 @@ class Ledger:
                     outlet.touch()
 
     async def _load(self, partition: int) -> bool:
-        """Go on from the furthest of memory, table and checkpoint. False if a rebalance came."""
+        """Go on from the furthest of memory, table and checkpoint. False on a rebalance or stop."""
         key = f"{self._settings.pool_id}/{partition}".encode()
         state = PartitionState(partition)
         if stored := driver.read_table(self._table, partition, key):
@@ -224,7 +226,7 @@ class Ledger:
             state = old.state
         rebalances = self._app.rebalancing_count
         state = await self._skip_ahead(state)
-        if self._app.rebalancing or self._app.rebalancing_count != rebalances:
+        if self._stopping or self._app.rebalancing or self._app.rebalancing_count != rebalances:
             return False
         if old is not None and old.state is state:
             old.rebalances = rebalances
