@@ -6,6 +6,7 @@ import shutil
 import signal
 from contextlib import asynccontextmanager
 
+import faust
 import pytest
 from aiokafka.consumer.fetcher import Fetcher
 
@@ -85,6 +86,13 @@ async def test_two_ledgers_share_the_partitions_and_a_thawed_one_is_never_wrong(
     assert "Restarting" not in a.output + b.output
 
 
+async def until_members(rig, count):
+    """An app that has stopped may stay until its session ends. One that runs stays for ever."""
+    async with asyncio.timeout(PATIENCE):
+        while len(await rig.log.admin().members(rig.names.ledger_group)) != count:
+            await asyncio.sleep(0.1)
+
+
 @pytest.fixture
 def failures(monkeypatch):
     """An error that is put here ends the consumer's fetching."""
@@ -114,7 +122,7 @@ async def test_a_consumer_that_stops_fetching_is_replaced(rig, failures, caplog)
 @pytest.mark.parametrize("step", [(Outlet, "flush"), (driver.App, "stop")], ids=["flush", "stop"])
 @pytest.mark.parametrize("interruption", ["growth", "signal"])
 async def test_a_failed_app_is_stopped_whatever_comes_meanwhile(
-    rig, failures, monkeypatch, tmp_path, step, interruption
+    rig, failures, monkeypatch, tmp_path, caplog, step, interruption
 ):
     """Left running, it would keep its place in the group and the locks of its table."""
     stop, grown, original, slowed = asyncio.Event(), asyncio.Event(), getattr(*step), []
@@ -130,9 +138,6 @@ async def test_a_failed_app_is_stopped_whatever_comes_meanwhile(
             await asyncio.sleep(0.5)
         await original(self)
 
-    async def members():
-        return len(await rig.log.admin().members(rig.names.ledger_group))
-
     monkeypatch.setattr(service, "_outgrown", outgrown)
     monkeypatch.setattr(*step, interrupted)
     async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as group:
@@ -142,16 +147,27 @@ async def test_a_failed_app_is_stopped_whatever_comes_meanwhile(
         await until(lambda: slowed)
         if interruption == "signal":
             await ledger
-            assert await members() == 0
+            await until_members(rig, 0)
             stop.clear()
             group.create_task(rig.run(tmp_path / "data", stop))
         async with load(rig):
             await rig.stored(0, 10)
             await rig.stored(1, 10)
-        assert await members() == 1
+        await until_members(rig, 1)
         stop.set()
-    assert await members() == 0
+    await until_members(rig, 0)
     await rig.assert_never_wrong()
+    assert "a bug in the client" in caplog.text
+
+
+async def test_an_app_whose_stop_fails_leaves_its_group(rig, monkeypatch):
+    async def failing(app):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(faust.App, "_stop_consumer", failing)
+    async with rig.running():
+        await rig.stored(0, await rig.write(0, claim()))
+    await until_members(rig, 0)
 
 
 async def test_a_fold_that_loads_during_a_stop_is_not_left_publishing(rig, monkeypatch):
@@ -171,4 +187,5 @@ async def test_a_fold_that_loads_during_a_stop_is_not_left_publishing(rig, monke
     monkeypatch.setattr(driver.App, "stop", slow_stop)
     async with asyncio.timeout(PATIENCE), rig.running():
         await loading.wait()
-    assert "Outlet.run" not in {task.get_coro().__qualname__ for task in asyncio.all_tasks()}
+    running = {getattr(task.get_coro(), "cr_code", None) for task in asyncio.all_tasks()}
+    assert Outlet.run.__code__ not in running

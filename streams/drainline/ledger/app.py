@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -127,8 +128,23 @@ class Ledger:
             try:
                 await self._watch(starting, on_joined)
             finally:
-                # An app that is left running keeps its place in the group, and its table's locks.
-                await _to_the_end(self._stop(starting))
+                await self._stop_despite_cancellation(starting, sys.exception())
+
+    async def _stop_despite_cancellation(
+        self, starting: asyncio.Task[None], reason: BaseException | None
+    ) -> None:
+        """An app that is left running keeps its place in the group, and its table's locks."""
+        stop, cancelled = asyncio.create_task(self._stop(starting)), None
+        while not stop.done():
+            try:
+                await asyncio.wait([stop])
+            except asyncio.CancelledError as error:
+                cancelled = error
+        stop.result()
+        if cancelled is not None:
+            if isinstance(reason, Exception):  # The caller will not hear of it.
+                logger.warning("The Faust app had failed with %r", reason.__cause__ or reason)
+            raise cancelled
 
     async def _stop(self, starting: asyncio.Task[None]) -> None:
         self._stopping = True
@@ -181,7 +197,7 @@ class Ledger:
         async for event in stream.events():
             span = driver.span_of(event)
             # In a rebalance the table may not have recovered. Later spans show what was skipped.
-            if self._app.rebalancing or self._app.should_stop or self._error is not None:
+            if self._app.rebalancing or self._app.should_stop or self._stopping or self._error:
                 continue
             if span.partition >= self.width:  # The other topics may not have it yet.
                 if span.start is None:  # A partition without a position spoils every fetch.
@@ -277,19 +293,6 @@ class Ledger:
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
         return task
-
-
-async def _to_the_end(work: Coroutine[None, None, None]) -> None:
-    """Put off any cancellation until the work is done."""
-    task, cancelled = asyncio.create_task(work), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    task.result()
-    if cancelled is not None:
-        raise cancelled
 
 
 def may_heal(error: BaseException | None) -> bool:

@@ -228,6 +228,13 @@ class App(faust.App):
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)
 
+    async def on_stop(self) -> None:
+        """An error would leave the consumer in its group. A lasting one meets the next app too."""
+        try:
+            await super().on_stop()
+        except Exception:
+            self.log.exception("Stopping failed.")
+
     async def read_from(self, topic: str, partition: int, offset: int) -> None:
         thread = self._consumer_thread()
         await thread.call_thread(thread.read_from, TP(topic, partition), offset)
